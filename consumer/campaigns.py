@@ -44,6 +44,19 @@ class Ad(_Decision, frozen=True):
     """Overrides the campaign's prior."""
 
 
+def _check_features(features: tuple[str, ...]) -> None:
+    if len(features) > limits.FEATURES:
+        raise InputError(f"{len(features):,} features are over the limit of {limits.FEATURES}")
+    for feature in features:
+        if not 1 <= len(feature) <= limits.FEATURE_NAME_LENGTH or not feature.isprintable():
+            raise InputError(
+                f"a feature's name must have 1 to {limits.FEATURE_NAME_LENGTH} printable "
+                f"characters, unlike {feature[:80]!a}"
+            )
+        if features.count(feature) > 1:
+            raise InputError(f"the feature {feature!r} is named twice")
+
+
 class Rules(_Decision, frozen=True):
     policy: Policy = "thompson"
     prior: Prior | None = None
@@ -56,8 +69,11 @@ class Rules(_Decision, frozen=True):
     """The most that unproven ads get together, while a proven one is eligible."""
     holdout: _Share = 0.0
     """The share of requests that is served uniformly, to measure lift against."""
+    features: tuple[str, ...] = ()
+    """The keys of a context that impressions are counted by, and that `adaptive` chooses by."""
 
     def __post_init__(self) -> None:
+        _check_features(self.features)
         if self.half_life is not None and self.half_life_ms < 1000:
             raise InputError(f"half_life must be 1s or more, not {self.half_life!r}")
         if not self.holdout < 1 or abs(self.holdout * 1000 - self.holdout_per_mille) > 1e-9:

@@ -108,7 +108,9 @@ def check_undoable(record: Record, reset_ms: int, now_s: float) -> None:
 
 
 def _rules(record: Record) -> dict[str, Any]:
-    return dict(msgspec.to_builtins(asdict(record.campaign.rules)))
+    """JSON gives a tuple back as a list."""
+    rules = record.campaign.rules
+    return dict(msgspec.to_builtins(asdict(rules))) | {"features": list(rules.features)}
 
 
 def _pairs(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:

@@ -10,6 +10,9 @@ COUNT = 100
 ADS_PER_CAMPAIGN = 20_000
 CAMPAIGNS = 10_000
 SHARDS = 256
+FEATURES = 8
+FEATURE_NAME_LENGTH = 64
+FEATURE_VALUE_LENGTH = 64
 
 # These hold for each campaign. Its history always keeps the newest entry, however large.
 EXCLUSIONS = 100

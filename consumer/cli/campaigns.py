@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 from consumer import limits
 from consumer.campaigns import POLICIES, Campaign
 from consumer.cli import campaign_file
+from consumer.cli.differences import describe_rule
 from consumer.cli.edits import NAME, edit_campaign, no_such_campaign
 from consumer.cli.history import history, undo
 from consumer.cli.options import settings_options
@@ -82,7 +83,7 @@ def set_rules(settings: Settings, campaign: str, as_json: bool, **given: Any) ->
     if as_json:
         print_json({"campaign": campaign} | rules)
     else:
-        rows = [[rule, "none" if value is None else str(value)] for rule, value in rules.items()]
+        rows = [[rule, describe_rule(value)] for rule, value in rules.items()]
         print_table(["rule", "value"], rows, text=2)
 
 

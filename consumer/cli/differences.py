@@ -45,7 +45,13 @@ def _of_campaign(change: Change) -> Iterator[Difference]:
         text = f"campaign: {'listed' if change.listed else 'unlisted'}"
         yield Difference("listed", None, not change.listed, change.listed, text)
     for rule, (before, after) in change.rules.items():
-        yield Difference("rule", rule, before, after, f"{rule}: {_rule(before)} -> {_rule(after)}")
+        yield Difference(
+            "rule",
+            rule,
+            before,
+            after,
+            f"{rule}: {describe_rule(before)} -> {describe_rule(after)}",
+        )
     if any(each.after and each.place is not None for each in change.ads.values()):
         yield Difference("order", None, None, None, "ads: in another order")
 
@@ -88,7 +94,9 @@ def _ad(ad: Ad | None) -> str:
     return f"{ad.state} with prior {ad.prior}" if ad.prior else ad.state
 
 
-def _rule(value: Any) -> str:
+def describe_rule(value: Any) -> str:
     if isinstance(value, dict):
         return str(msgspec.convert(value, Prior))
+    if isinstance(value, tuple | list):
+        return ",".join(value) or "none"
     return "none" if value is None else str(value)

@@ -20,6 +20,9 @@ _OPTIONS = [
     click.option("--floor", type=_SHARE, help="The least share for each ad, such as 0.01."),
     click.option("--unproven-cap", type=_SHARE, help="The most share for unproven ads together."),
     click.option("--holdout", type=_SHARE, help="The share served uniformly, to measure lift."),
+    click.option(
+        "--features", metavar="KEY,...", help="What to learn by, such as device,country, or none."
+    ),
 ]
 
 
@@ -37,6 +40,9 @@ def parse_changes(flags: Mapping[str, Any]) -> dict[str, Any]:
         changes["prior"] = parse_prior(changes["prior"])
     if changes.get("half_life", "").lower() in _NONE:
         changes["half_life"] = None
+    if (features := changes.get("features")) is not None:
+        cleared = features.lower() in {"none", ""}
+        changes["features"] = () if cleared else tuple(map(str.strip, features.split(",")))
     return changes
 
 

@@ -1,4 +1,7 @@
-"""A tally's name: its campaign, its ad and its holdout group."""
+"""A tally's name: its campaign, its ad, its holdout group, and then any features and values."""
+
+from collections.abc import Iterable
+from itertools import chain
 
 SEPARATOR = b"\xff"
 """UTF-8 never holds this byte, so any name stays whole."""
@@ -6,15 +9,23 @@ SET_ASIDE = b"\xfe"
 """Nor this one. A rebuild puts some after the campaign, in the name of a tally to be closed."""
 
 
-def tally_name(campaign: str, ad: str, group: str) -> bytes:
-    return SEPARATOR.join([campaign.encode(), ad.encode(), group.encode()])
+def tally_name(campaign: str, ad: str, group: str, values: Iterable[tuple[str, str]] = ()) -> bytes:
+    """`values` are pairs of a feature and its value. Missing ones are left out."""
+    pairs = sorted(pair for pair in values if pair[1])
+    return SEPARATOR.join(map(str.encode, chain((campaign, ad, group), *pairs)))
 
 
 def campaign_and_ad(name: bytes) -> tuple[str, str]:
-    campaign, ad, _ = name.split(SEPARATOR)
+    campaign, ad, _ = name.split(SEPARATOR, 2)
     return campaign.rstrip(SET_ASIDE).decode(), ad.decode()
 
 
 def ad_and_group(name: bytes) -> tuple[str, str]:
-    _, ad, group = name.split(SEPARATOR)
+    _, ad, group, *_ = name.split(SEPARATOR, 3)
     return ad.decode(), group.decode()
+
+
+def values_in(name: bytes) -> dict[str, str]:
+    """Return each feature's value."""
+    words = map(bytes.decode, name.split(SEPARATOR)[3:])
+    return dict(zip(words, words, strict=True))

@@ -1,5 +1,6 @@
 """A campaign's rules and counts, turned into the probabilities that selections are drawn with."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from types import EllipsisType
@@ -100,6 +101,12 @@ class Odds:
     def is_even(self, held_out: bool) -> bool:
         """Whether every eligible ad has the same probability."""
         return not self._held if held_out else self._rules.policy == "uniform" and not self._caps
+
+    def with_draws(self, alpha: FloatArray, beta: FloatArray) -> "Odds":
+        """Return the same rules with other `drawn_shapes`, such as those of one context."""
+        other = copy.copy(self)
+        other._contest, other._grid = Draws(alpha, beta), None
+        return other
 
     def use_grid(self, grid: Grid | None) -> None:
         """Take chances from a grid of `drawn_shapes`, which is quicker."""

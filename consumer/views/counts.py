@@ -101,9 +101,12 @@ class Counts:
         """The impressions and clicks that a policy sees: faded, where there is a half-life."""
         if not self.record.campaign.rules.half_life:
             return self.impressions, self.clicks
-        weights = Lens.of(self.record, lift=False).faded(self.sums, self._now_s)
-        impressions, clicks = map(self._by_ad, weights)
+        impressions, clicks = map(self._by_ad, self.evidence_by_tally())
         return impressions, np.minimum(clicks, impressions)
+
+    def evidence_by_tally(self) -> NDArray[np.float64]:
+        """The same, as a line of impressions and a line of clicks, in the order of `sums.names`."""
+        return Lens.of(self.record, lift=False).faded(self.sums, self._now_s)
 
     def differs_from(self, other: "Counts") -> bool:
         """Whether its odds may not be the other's."""
