@@ -15,7 +15,7 @@ from consumer.policies import FloatArray
 from consumer.policies.contest import Indices
 from consumer.policies.odds import every_ad
 from producer_sim.evaluate.evidence import Evidence
-from producer_sim.evaluate.learner import LogLearner
+from producer_sim.evaluate.log_learner import LogLearner
 
 # Only the lowest propensity makes the sampling exact, and it would keep almost nothing.
 _PACE_QUANTILE = 0.05

@@ -9,7 +9,7 @@ import numpy as np
 from consumer.campaigns import Policy
 from consumer.policies import FloatArray
 from producer_sim.evaluate.evidence import Evidence, elapsed_s, gather
-from producer_sim.evaluate.learner import LogLearner
+from producer_sim.evaluate.log_learner import LogLearner
 from producer_sim.evaluate.log_walk import Schedule, Walk, schedule, walk
 from producer_sim.evaluate.scenario import PLAIN, Entrant, Scenario
 from producer_sim.evaluate.weighting import Rates, self_normalised

@@ -14,7 +14,8 @@ from consumer.metrics.catalogue import TRAFFIC_SHARE
 from consumer.metrics.stored import stored_samples
 from consumer.policies.odds import every_ad
 from producer_sim.cli import cli
-from producer_sim.evaluate.learner import Learner, LogLearner
+from producer_sim.evaluate.learner import Learner
+from producer_sim.evaluate.log_learner import LogLearner
 from producer_sim.evaluate.scenario import Scenario
 from tests.core.past import show
 
