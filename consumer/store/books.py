@@ -6,12 +6,13 @@ are not much larger. So a row is rewritten only a few times, and is rolled up as
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from consumer.ledger import delays
 from consumer.ledger import rows as row_codec
 from consumer.ledger.periods import Resolution
 from consumer.ledger.rows import NO_ROWS, Integers, Rows
@@ -42,6 +43,7 @@ class _Head(msgspec.Struct):
     journal_end: int
     totals: bytes
     segments: list[tuple[bytes, int]]
+    delays: bytes = b""
 
 
 _decode_head = msgspec.msgpack.Decoder(_Head).decode
@@ -57,6 +59,16 @@ class Book:
     totals: Rows
     sizes: dict[Segment, int]
     """Each segment's number of rows, oldest first."""
+    stored_delays: bytes = b""
+
+    @property
+    def delays(self) -> Rows:
+        """Those of its clicks, over all its tallies."""
+        return row_codec.decode(self.stored_delays) if self.stored_delays else NO_ROWS
+
+    def with_delays(self, more: Rows, now_s: int) -> "Book":
+        both = delays.pooled(row_codec.concatenate([self.delays, more]), now_s)
+        return replace(self, stored_delays=row_codec.encode(both) if both.size else b"")
 
     @classmethod
     def parse(cls, first_slot: int, stored: bytes | None) -> "Book":
@@ -65,7 +77,7 @@ class Book:
         head = _decode_head(stored[NONCE:])
         sizes = {Segment(first_slot, id_): size for id_, size in head.segments}
         totals = row_codec.decode(head.totals)
-        return cls(first_slot, stored[:NONCE], head.journal_end, totals, sizes)
+        return cls(first_slot, stored[:NONCE], head.journal_end, totals, sizes, head.delays)
 
     def swallowed_by(self, size: int) -> list[Segment]:
         """The segments that a new one of `size` rows takes in."""
@@ -84,7 +96,7 @@ class Book:
         nonce = os.urandom(NONCE)
         sizes = [(each.id, size) for each, size in self.sizes.items() if each not in swallowed]
         totals = row_codec.encode(_totals(row_codec.concatenate([self.totals, gain])))
-        head = _Head(journal_end, totals, [*sizes, (nonce, segment.size)])
+        head = _Head(journal_end, totals, [*sizes, (nonce, segment.size)], self.stored_delays)
         return Rewrite(
             slot_bytes(self.first_slot),
             self.nonce,
@@ -106,6 +118,8 @@ class TallySet:
     books: list[Book]
     recent: Rows = NO_ROWS
     """What the journal holds for it, and its books do not."""
+    recent_delays: Rows = NO_ROWS
+    """Of those clicks, where they were asked for."""
 
     def placed(self, book_number: int, rows: Rows) -> Rows:
         """Turn a book's rows into the set's."""
@@ -123,6 +137,13 @@ class TallySet:
         """Turn the set's rows into those of each book that has any."""
         for number, own in split(rows, np.arange(len(self.books) + 1) * TALLIES_A_BOOK):
             yield self.books[number], own
+
+    def with_delays_in_books(self, now_s: int) -> "TallySet":
+        books = self.books.copy()
+        edges = np.arange(len(books) + 1) * TALLIES_A_BOOK * delays.BUCKETS
+        for number, own in split(self.recent_delays, edges):
+            books[number] = books[number].with_delays(own, now_s)
+        return replace(self, books=books, recent_delays=NO_ROWS)
 
 
 def split(rows: Rows, edges: Integers) -> Iterator[tuple[int, Rows]]:

@@ -73,8 +73,9 @@ def drop_rows(ledger: Ledger, folded: TallySet, until_s: float = math.inf) -> No
 
 def _fold_campaigns(ledger: Ledger, cuts_s: dict[str, list[int]], mark: Mark, now_s: int) -> _Heads:
     """Return the books that hold lines of the journal, from this fold or one that was cut off."""
-    start, found = ledger.journal.start, ledger.read(dict.fromkeys(cuts_s, 0), mark.end)
-    sets = [(each, cuts_s[campaign]) for campaign in found for each in found[campaign]]
+    start = ledger.journal.start
+    found = ledger.read(dict.fromkeys(cuts_s, 0), mark.end, with_delays=True)
+    sets = [(each.with_delays_in_books(now_s), cuts_s[c]) for c in found for each in found[c]]
     gains = [(book, rows, cuts) for each, cuts in sets for book, rows in each.by_book(each.recent)]
     books = (book for each, _ in sets for book in each.books if book.journal_end > start)
     earlier = {slot_bytes(book.first_slot): book.nonce for book in books}

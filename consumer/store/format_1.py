@@ -36,7 +36,11 @@ class Format1Ledger(Ledger):
     """Shows the totals as undated rows, until a worker has migrated them."""
 
     def read(
-        self, resets_ms: Mapping[str, int], journal_end: int | None = None
+        self,
+        resets_ms: Mapping[str, int],
+        journal_end: int | None = None,
+        *,
+        with_delays: bool = False,
     ) -> dict[str, list[TallySet]]:
         now_ms = int(time.time() * 1000)
         found = {campaign: totals_of(self.shard, campaign, now_ms) for campaign in resets_ms}

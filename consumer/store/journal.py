@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from consumer.ledger import delays
 from consumer.ledger.rows import Integers, Rows
 
 NONCE = 8
 _LINE = np.dtype([("slot_and_kind", "<u4"), ("second", "<u4"), ("count", "<u2")])
 _SLOT_BITS, _SLOT_MASK = 24, 2**24 - 1
 _IMPRESSIONS, _CLICKS = range(2)
+"""The kind of a line of clicks is `_CLICKS` plus the bucket of their delay."""
 
 
 class Mark(NamedTuple):
@@ -54,6 +56,17 @@ class Journal:
 
         A row's tally is an index into `slots`.
         """
+        tally, kinds, seconds, counts = self._lines_of(slots, starts, end)
+        shown = counts * (kinds == _IMPRESSIONS)
+        return Rows(tally, seconds, np.zeros_like(tally), shown, counts - shown)
+
+    def delays(self, slots: Integers, starts: Integers, end: int) -> Rows:
+        """Return the delays of the clicks among the same lines."""
+        tally, kinds, seconds, counts = self._lines_of(slots, starts, end)
+        return delays.by_day(tally, kinds - _CLICKS, seconds, counts).where(kinds >= _CLICKS)
+
+    def _lines_of(self, slots: Integers, starts: Integers, end: int) -> list[Integers]:
+        """Return columns of their tallies, kinds, seconds and counts."""
         lines = self._table()[: self._line_at(end)]
         numbers = np.zeros(slots.max(initial=0) + 2, np.int32)
         numbers[slots] = np.arange(1, len(slots) + 1)
@@ -65,9 +78,9 @@ class Journal:
             firsts = np.array(self._lines_before)[entries] - self._lines_before[0]
             unfolded = places >= firsts[tally]
             places, tally = places[unfolded], tally[unfolded]
-        kinds, counts = lines["slot_and_kind"][places] >> _SLOT_BITS, lines["count"][places]
-        sums = (counts.astype(np.int64) * (kinds == kind) for kind in (_IMPRESSIONS, _CLICKS))
-        return Rows(tally, lines["second"][places].astype(np.int64), np.zeros_like(tally), *sums)
+        own = lines[places]
+        columns = own["slot_and_kind"] >> _SLOT_BITS, own["second"], own["count"]
+        return [tally, *(column.astype(np.int64) for column in columns)]
 
     def _table(self) -> np.ndarray:
         return np.frombuffer(self._lines, _LINE)

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from consumer.ledger import delays
 from consumer.ledger import rows as row_codec
 from consumer.ledger.history import History, combined
-from consumer.ledger.rows import Integers, Rows, concatenate
+from consumer.ledger.rows import NO_ROWS, Integers, Rows, concatenate
 from consumer.store.books import (
     TALLIES_A_BOOK,
     Book,
@@ -52,7 +53,11 @@ class Ledger:
         self._known_tallies = 0
 
     def read(
-        self, resets_ms: Mapping[str, int], journal_end: int | None = None
+        self,
+        resets_ms: Mapping[str, int],
+        journal_end: int | None = None,
+        *,
+        with_delays: bool = False,
     ) -> dict[str, list[TallySet]]:
         """Return each campaign's sets, but for those that were closed by its time.
 
@@ -61,7 +66,8 @@ class Ledger:
         found: dict[str, list[TallySet]] = {}
         wanted = list(resets_ms.items())
         for first in range(0, len(wanted) or 1, _CAMPAIGNS_A_CALL):
-            found |= self._read(dict(wanted[first : first + _CAMPAIGNS_A_CALL]), journal_end)
+            some = dict(wanted[first : first + _CAMPAIGNS_A_CALL])
+            found |= self._read(some, journal_end, with_delays)
         return found
 
     def segments(self, wanted: Iterable[Segment]) -> dict[Segment, Rows]:
@@ -100,7 +106,7 @@ class Ledger:
         return [name and name.removeprefix(_RESET) for name in stored]
 
     def _read(
-        self, resets_ms: dict[str, int], journal_end: int | None
+        self, resets_ms: dict[str, int], journal_end: int | None, with_delays: bool
     ) -> dict[str, list[TallySet]]:
         arguments: list[Any] = [
             self.journal.start,
@@ -120,7 +126,7 @@ class Ledger:
         folded = (book.journal_end for each in sets for book in each.books)
         if not max([start, *folded]) <= end <= self.journal.mark.end:
             raise ChangedError
-        filled = iter(self._with_recent(sets, end))
+        filled = iter(self._with_recent(sets, end, with_delays))
         return {c: [next(filled) for _ in own] for c, own in zip(resets_ms, stored, strict=True)}
 
     def _sets(self, stored: list[Any]) -> list[TallySet]:
@@ -152,7 +158,7 @@ class Ledger:
             self._known[_key(members)] = TallySet(0, False, found, own, books)
             self._known_tallies += len(own) + TALLIES_A_BOOK // 8
 
-    def _with_recent(self, sets: list[TallySet], end: int) -> list[TallySet]:
+    def _with_recent(self, sets: list[TallySet], end: int, with_delays: bool) -> list[TallySet]:
         if not sets or end == self.journal.start:
             return sets
         slots = np.concatenate([each.slots for each in sets])
@@ -161,7 +167,14 @@ class Ledger:
         starts = np.repeat([each.books[n].journal_end for each, n in books], sizes)
         edges = np.cumsum([0, *(len(each.slots) for each in sets)])
         recent = dict(split(self.journal.rows(slots, starts, end), edges))
-        return [replace(s, recent=recent[n]) if n in recent else s for n, s in enumerate(sets)]
+        late = self.journal.delays(slots, starts, end) if with_delays else NO_ROWS
+        recent_delays = dict(split(late, edges * delays.BUCKETS))
+        return [
+            replace(each, recent=recent[n], recent_delays=recent_delays.get(n, NO_ROWS))
+            if n in recent
+            else each
+            for n, each in enumerate(sets)
+        ]
 
 
 def _key(members: bytes) -> bytes:

@@ -41,10 +41,12 @@ local function seek(bucket, mark, at)
 end
 
 -- Returns the slot that the impression's entry has from now on.
-local function credit(joined, slot, impression_times, delay_ms)
-  local n = #joined.delays_ms + 1
-  joined.clicked_slots[n], joined.clicked_times[n] = slot, impression_times
-  joined.delays_ms[n] = delay_ms
+local function credit(joined, slot, ts_ms, arrival_s, click_ts_ms, click_arrival_s)
+  local n, delay_ms = #joined.delays_ms + 1, click_ts_ms - ts_ms
+  joined.clicked_slots[n], joined.delays_ms[n] = slot, delay_ms
+  joined.clicked_seconds[n] = math.max(0, math.min(math.floor(ts_ms / 1000), arrival_s))
+  -- A click can be late in happening, or in reaching Kafka.
+  joined.waits_s[n] = math.max(0, math.floor(delay_ms / 1000), click_arrival_s - arrival_s)
   return pack('<I3', peek('<I3', slot) + CLICKED)
 end
 
@@ -56,7 +58,9 @@ local function meet_impression(joined, bucket, mark, times, slot)
   local at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, mark, 0)
   while at do
     if its_slot == WAITING then
-      if abs(its_ts_ms - ts_ms) <= plan.window_ms then clicks[#clicks + 1] = { at, its_ts_ms } end
+      if abs(its_ts_ms - ts_ms) <= plan.window_ms then
+        clicks[#clicks + 1] = { at, its_ts_ms, its_arrival_s }
+      end
     elseif not plan.exact_arrivals or abs(its_arrival_s - arrival_s) <= plan.window_s then
       return nil
     end
@@ -68,7 +72,7 @@ local function meet_impression(joined, bucket, mark, times, slot)
   end
   state.entries, state.waiting = state.entries - #clicks, state.waiting - #clicks
   joined.duplicate_clicks = joined.duplicate_clicks + #clicks - 1
-  return bucket .. mark .. times .. credit(joined, slot, times, clicks[1][2] - ts_ms)
+  return bucket .. mark .. times .. credit(joined, slot, ts_ms, arrival_s, unpack(clicks[1], 2))
 end
 
 -- Returns the bucket with the click credited or waiting, or nothing if it leaves no trace.
@@ -87,7 +91,7 @@ local function meet_click(joined, bucket, mark, times, number)
     elseif is_clicked(slot) then
       duplicate = true
     else
-      slot = credit(joined, slot, sub(bucket, at + TIMES_AT, at + SLOT_AT - 1), ts_ms - its_ts_ms)
+      slot = credit(joined, slot, its_ts_ms, its_arrival_s, ts_ms, arrival_s)
       return sub(bucket, 1, at + SLOT_AT - 1) .. slot .. sub(bucket, at + ENTRY)
     end
     at, slot, its_ts_ms, its_arrival_s = seek(bucket, mark, at)
@@ -112,7 +116,8 @@ local function join(plan, state, events, slots)
   for row = 1, #slots do shown[row] = 0 end
   local joined = {
     plan = plan, state = state, keys = keys, buckets = buckets, sizes = sizes,
-    shown = shown, crowded = {}, clicked_slots = {}, clicked_times = {}, delays_ms = {},
+    shown = shown, crowded = {}, clicked_slots = {}, clicked_seconds = {}, delays_ms = {},
+    waits_s = {},
     duplicate_impressions = 0, duplicate_clicks = 0, late_clicks = 0,
   }
   local find = find

@@ -1,6 +1,7 @@
 -- Finds the tallies that a batch names, and what its events add to them. Nothing here writes.
 
 -- A line of the journal is a slot, what was counted, the second of the impression, and how many.
+-- A click's kind is CLICKS plus the number of bits in its delay in seconds.
 local LINE, IMPRESSIONS, CLICKS = '<c3BI4I2', 0, 1
 
 local function campaign_of(name) return sub(name, 1, find(name, '\255', 1, true) - 1) end
@@ -37,9 +38,8 @@ local function lines_of(rows, joined)
     end
   end
   for i, slot in ipairs(joined.clicked_slots) do
-    local ts_ms, arrival_s = peek(TIMES, joined.clicked_times[i])
-    local second = math.max(0, math.min(math.floor(ts_ms / 1000), arrival_s))
-    lines[n + i] = pack(LINE, slot, CLICKS, second, 1)
+    local _, bucket = math.frexp(joined.waits_s[i])
+    lines[n + i] = pack(LINE, slot, CLICKS + bucket, joined.clicked_seconds[i], 1)
   end
   return lines, shown
 end
