@@ -13,6 +13,7 @@ from consumer.settings import Settings
 from consumer.store.catalog import Catalog
 from consumer.store.keys import catalog_key, review_keys, shard_keys
 from consumer.store.layout import FORMAT, Layout, check_format
+from consumer.store.requested import Requested
 from consumer.store.scripts import script
 from consumer.store.shard import Positions, Shard, lowest
 
@@ -31,6 +32,7 @@ class Store:
         self.server = Server(settings.redis_url, settings.redis_password, timeout_s)
         self.channels = Channels(self.namespace)
         self.catalog = Catalog(self.server, self.namespace)
+        self.requested = Requested(self.server, self.namespace)
         self._meta = catalog_key(self.namespace, "meta")
 
     def layout(self) -> Layout | None:

@@ -32,6 +32,7 @@ def reset(store: Store, name: str, *, unlist: bool = False) -> None:
         return unlisted(record) if unlist else record
 
     store.forget_reviews(name)
+    store.requested.forget(name)
     store.catalog.change(name, noted, "campaigns delete" if unlist else "campaigns reset")
     if store.layout() != layout:
         # A rebuild has switched, and may have looked for resets before this one was on record.

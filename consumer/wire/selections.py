@@ -23,6 +23,8 @@ class Request(Struct, omit_defaults=True, gc=False):
     ads: _Names | None = None
     exclude: _Names | None = None
     user: _Text | int | None = None
+    context: dict[str, Any] | None = None
+    """It may hold anything. Only the campaign's features are read, and nothing else is kept."""
     fresh: bool = False
     deadline: Annotated[float, Meta(gt=0)] | None = None
     """When the sender stops waiting, in milliseconds since 1970."""
@@ -66,8 +68,9 @@ class _Envelope(Struct):
 
 encode = msgspec.json.Encoder().encode
 decode_reply = msgspec.json.Decoder(Reply).decode
-_decode_request = msgspec.json.Decoder(Request).decode
-_decode_strictly = msgspec.json.Decoder(StrictRequest).decode
+# With the hook, a number such as 1e999 in a context does not fail its request.
+_decode_request = msgspec.json.Decoder(Request, float_hook=float).decode
+_decode_strictly = msgspec.json.Decoder(StrictRequest, float_hook=float).decode
 
 
 def decode_request(message: bytes, *, strict: bool = False) -> Request:
