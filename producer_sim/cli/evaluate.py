@@ -1,6 +1,6 @@
 """`adlever-sim evaluate`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,15 +20,23 @@ from producer_sim.evaluate.comparison_output import (
     comparison_report,
     print_comparison,
 )
+from producer_sim.evaluate.feature_play import on_feature_world
 from producer_sim.evaluate.plan import MOST_ROUNDS, MOST_RUNS, Wishes
 from producer_sim.evaluate.scenario import Scenario
+from producer_sim.feature_worlds import FEATURE_WORLDS, FEATURES, FeatureWorld
 from producer_sim.readers import Log, Matrix, ReadOptions, read
 from producer_sim.report import write_report
-from producer_sim.worlds import WORLDS
+from producer_sim.worlds import WORLDS, World
 
+_WORLD_LISTS: dict[str, Mapping[str, World | FeatureWorld]] = {
+    "Worlds": WORLDS,
+    f"Worlds with the features {', '.join(FEATURES)}": FEATURE_WORLDS,
+}
 # Click leaves a paragraph unwrapped if it starts with \b.
-_WORLD_LIST = "\b\nWorlds:\n" + "\n".join(
-    f"  {name:12} {world.summary}; {world.rounds:,} rounds" for name, world in WORLDS.items()
+_WORLD_LIST = "\n\n".join(
+    f"\b\n{title}:\n"
+    + "\n".join(f"  {name:12} {w.summary}; {w.rounds:,} rounds" for name, w in worlds.items())
+    for title, worlds in _WORLD_LISTS.items()
 )
 
 
@@ -38,7 +46,7 @@ _WORLD_LIST = "\b\nWorlds:\n" + "\n".join(
 )
 @click.option(
     "--world",
-    type=click.Choice(list(WORLDS)),
+    type=click.Choice([*WORLDS, *FEATURE_WORLDS]),
     metavar="NAME",
     help="A simulated world, listed below, in place of FILE.",
 )
@@ -67,7 +75,7 @@ _WORLD_LIST = "\b\nWorlds:\n" + "\n".join(
     "--runs",
     type=click.IntRange(1, MOST_RUNS),
     metavar="R",
-    help="How many runs to average. Default: 100, or what suits the file's size.",
+    help="How many runs to average. Default: 100, or what suits the file's or world's size.",
 )
 @click.option(
     "--rounds",
@@ -112,20 +120,38 @@ def evaluate(
     # No delay at all is learning after every round.
     wishes = Wishes(rounds, runs, 1 if delay == 0 else delay, seed)
     if world and not file:
-        comparison = on_world(WORLDS[world], wishes, scenario)
+        chosen = rules_file is not None or rule_flags["features"] is not None
+        comparison = _on_named_world(world, wishes, scenario, features_chosen=chosen)
         _compare(comparison, policies, f"the world {world}", as_json, report_path)
     elif file and not world:
         contents = read(file, read_options)
         if isinstance(contents, Log):
             _estimate(contents, policies, scenario, wishes, as_json, report_path)
         elif isinstance(contents, Matrix):
-            comparison = on_matrix(contents, wishes, scenario)
+            comparison = on_matrix(contents, wishes, _featureless(scenario, "a matrix"))
             _compare(comparison, policies, file.name, as_json, report_path)
         else:
-            comparison = on_totals(contents, wishes, scenario)
+            comparison = on_totals(contents, wishes, _featureless(scenario, "a file of totals"))
             _compare(comparison, policies, file.name, as_json, report_path)
     else:
         raise InputError("give either a FILE or --world NAME; --help lists the worlds")
+
+
+def _on_named_world(
+    name: str, wishes: Wishes, scenario: Scenario, *, features_chosen: bool
+) -> Comparison:
+    if name in WORLDS:
+        return on_world(WORLDS[name], wishes, _featureless(scenario, f"the world {name}"))
+    world = FEATURE_WORLDS[name]
+    if not features_chosen:
+        scenario = scenario.with_features(world.features)
+    return on_feature_world(world, wishes, scenario)
+
+
+def _featureless(scenario: Scenario, subject: str) -> Scenario:
+    if scenario.rules.features:
+        note(f"Features are left out, as {subject} has none. Logs and some worlds do.")
+    return scenario.with_features(())
 
 
 def _compare(

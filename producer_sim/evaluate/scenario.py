@@ -17,9 +17,10 @@ class Entrant(NamedTuple):
 
     policy: Policy
     ruled: bool = False
+    rules_name: str = "rules"
 
     def __str__(self) -> str:
-        return f"{self.policy} + rules" if self.ruled else self.policy
+        return f"{self.policy} + {self.rules_name}" if self.ruled else self.policy
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,19 @@ class Scenario:
         return replace(self, priors=priors, campaign=campaign, unused_priors=unused)
 
     def entrants(self, policies: Iterable[Policy]) -> dict[Entrant, "Scenario"]:
-        """Return what each entrant plays under."""
-        sides = {False: PLAIN} if self.is_plain else {False: PLAIN, True: self}
-        return {Entrant(policy, ruled): sides[ruled] for policy in policies for ruled in sides}
+        """Return what each entrant plays under. Features alone change no policy but `adaptive`."""
+        only_features = list(self._set_rules()) == ["features"] and not self.priors
+        entrants = {}
+        for policy in policies:
+            entrants[Entrant(policy)] = PLAIN
+            if only_features and policy == "adaptive":
+                entrants[Entrant(policy, True, "features")] = self
+            elif not (only_features or self.is_plain):
+                entrants[Entrant(policy, True)] = self
+        return entrants
+
+    def with_features(self, features: Iterable[str]) -> Self:
+        return replace(self, rules=msgspec.structs.replace(self.rules, features=tuple(features)))
 
     def rules_for(self, policy: Policy) -> Rules:
         return msgspec.structs.replace(self.rules, policy=policy)
@@ -107,12 +118,13 @@ class Scenario:
         rules |= {"ad_priors": self.priors, "unused_priors": self.unused_priors, "pace": self.pace}
         return {
             "rules": msgspec.to_builtins(rules),
-            "policies": ruled or plain,
+            "policies": plain | ruled,
             "without_rules": plain,
         }
 
     def _set_rules(self) -> dict[str, object]:
         own, usual = map(msgspec.structs.asdict, (self.rules, Rules(self.rules.policy)))
+        own["features"], usual["features"] = ",".join(self.rules.features), ""
         return {rule: value for rule, value in own.items() if value != usual[rule]}
 
 
