@@ -21,7 +21,7 @@ def value_text(value: object) -> str:
     A list, an object, null and a blank are missing. Long text is cut.
     """
     if isinstance(value, str):
-        return value.strip()[: limits.FEATURE_VALUE_LENGTH]
+        return value.strip()[: limits.FEATURE_VALUE_LENGTH].rstrip()
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, int | float):

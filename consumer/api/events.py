@@ -5,6 +5,7 @@ An event is checked by the code that checks a record from Kafka, so the two cann
 
 import re
 import time
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,6 +15,7 @@ from consumer.api.responses import ApiError
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.settings import Settings
 from consumer.wire import bounds
+from consumer.wire.contexts import with_context
 from consumer.wire.documents import read_json
 from consumer.wire.fields import Path
 from consumer.wire.refusal import RefusalError
@@ -22,6 +24,14 @@ from consumer.wire.shapes import Shape
 from consumer.wire.spelling import speller
 
 _FIELD = re.compile(r"`\$\.(\w+)|required field `(\w+)`|^`(\w+)`")
+_NO_CONTEXT = msgspec.Raw()
+
+
+class _Impression(msgspec.Struct, gc=False):
+    context: msgspec.Raw = _NO_CONTEXT
+
+
+_decode_impression = msgspec.json.Decoder(_Impression).decode
 
 
 class Records(NamedTuple):
@@ -39,6 +49,7 @@ class _Kind:
         self, settings: Settings, name: str, topic: str, paths: dict[str, Path], tag: str
     ) -> None:
         self.name, self.key, self.topic = name, f"{name}s", topic
+        self._fields = settings.fields
         self._shape = Shape({field: (field,) for field in paths})
         shared = topic in settings.impressions_topics and topic in settings.clicks_topics
         self._spell = speller(paths, list(paths), (settings.fields.kind, tag) if shared else None)
@@ -54,9 +65,18 @@ class _Kind:
             for field in self._shape.fields
             for column in [self._shape.column(field, events)]
         )
-        return Records(
-            self.name, self.topic, [each.encode() for each in map(self._spell, *columns)]
-        )
+        records = [each.encode() for each in map(self._spell, *columns)]
+        if self.name == "impression":
+            records = list(map(self._with_context, records, values))
+        return Records(self.name, self.topic, records)
+
+    def _with_context(self, record: bytes, value: msgspec.Raw) -> bytes:
+        """A context that is not an object is left out, as a worker would pass over it."""
+        with suppress(ValueError, RefusalError):
+            raw = _decode_impression(value).context
+            if raw and type(context := read_json(bytes(raw))) is dict:
+                return with_context(record, self._fields, context)
+        return record
 
     def _convert(self, row: int, value: msgspec.Raw) -> Any:
         try:

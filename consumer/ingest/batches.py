@@ -10,22 +10,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.ingest.arrivals import arrivals_s
 from consumer.ingest.cursor import Cursor
+from consumer.ingest.naming import Namer
 from consumer.ingest.time_index import Integers
 from consumer.kafka.dead_letters import DeadLetter
 from consumer.kafka.decoders import decoders
 from consumer.kafka.source import Run
-from consumer.ledger.names import tally_name
 from consumer.partitions import Partition
 from consumer.settings import Settings
 from consumer.store.events import Events, join_events, make_events
+from consumer.store.features import Features
 from consumer.store.shard import Positions
-from consumer.wire import ids
 from consumer.wire.events import Decoded
-
-_CACHED_NAMES = 50_000
 
 
 @dataclass
@@ -81,10 +78,10 @@ class _Records:
 class Batcher:
     """Its methods raise RegistryUnavailableError where a schema is needed and out of reach."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, features: Features | None = None) -> None:
         self._window_s = settings.window_s
         self._decoders = decoders(settings)
-        self._tally_names = _TallyNames()
+        self._namer = Namer(settings.fields, features)
 
     def prepare(
         self, runs: list[Run], cursors: Mapping[Partition, Cursor], *, stragglers: bool = True
@@ -110,7 +107,8 @@ class Batcher:
                 if columns.ads is None:
                     clicks.append(events)
                 else:
-                    events["name"] = self._numbered(columns.ads, columns.ids, numbers)
+                    names = self._namer.names(columns, records.values, decoded.documents)
+                    events["name"] = _numbered(names, numbers)
                     batch.exact_arrivals &= all(run.stamped_by_broker for run in records.runs)
                     impressions.append(events)
             for row, reason, message in decoded.invalid:
@@ -140,26 +138,9 @@ class Batcher:
         times_s = (records.ts_ms(decoded, arrived_by_s)[is_event] // 1000).clip(0, arrived_by_s)
         return records.offsets[is_event], times_s.astype(np.int64)
 
-    def _numbered(
-        self, ads: list[Any], selection_ids: list[str], numbers: dict[bytes, int]
-    ) -> NDArray[np.uint16]:
-        """Return the number of each impression's tally name, adding new names to `numbers`."""
-        if ids.MARK in "".join(selection_ids):
-            ads = list(map(tuple.__add__, ads, zip(map(ids.group_of, selection_ids), strict=True)))
-        number_of = {
-            key: numbers.setdefault(self._tally_names[key], len(numbers) + 1)
-            for key in dict.fromkeys(ads)
-        }
-        return np.fromiter(map(number_of.__getitem__, ads), np.uint16, len(ads))
 
-
-class _TallyNames(dict[tuple[Any, ...], bytes]):
-    """The tally name for a campaign, an ad and perhaps a group, as they were sent."""
-
-    def __missing__(self, key: tuple[Any, ...]) -> bytes:
-        if len(self) >= _CACHED_NAMES:
-            self.clear()
-        campaign, ad, *group = key
-        campaign = DEFAULT_CAMPAIGN if campaign is None else campaign
-        name = self[key] = tally_name(str(campaign), str(ad), "".join(group))
-        return name
+def _numbered(names: list[bytes], numbers: dict[bytes, int]) -> NDArray[np.uint16]:
+    """Return the number of each name, adding new ones to `numbers`."""
+    for name in dict.fromkeys(names):
+        numbers.setdefault(name, len(numbers) + 1)
+    return np.fromiter(map(numbers.__getitem__, names), np.uint16, len(names))

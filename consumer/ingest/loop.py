@@ -81,4 +81,6 @@ def _open(
     upkeep = stack.enter_context(closing(Upkeep(store, shards, recorder)))
     dead_letters = stack.enter_context(closing(DeadLetters(settings)))
     source = stack.enter_context(closing(source_type(settings)(settings)))
-    return Session(settings, source, writer, watch, upkeep, dead_letters, recorder)
+    return Session(
+        settings, source, writer, watch, upkeep, store.features(), dead_letters, recorder
+    )

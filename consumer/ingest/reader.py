@@ -16,6 +16,7 @@ from consumer.ingest.time_index import TimeIndexBuilder
 from consumer.kafka.source import Fetcher, Run
 from consumer.partitions import Partition, named
 from consumer.settings import Settings
+from consumer.store.features import Features
 from consumer.store.shard import Positions
 
 log = structlog.get_logger()
@@ -40,7 +41,12 @@ class Surveyed(Protocol):
 
 class Reader:
     def __init__(
-        self, settings: Settings, source: Fetcher, watch: Surveyed, pressure: pacing.Pressure
+        self,
+        settings: Settings,
+        source: Fetcher,
+        watch: Surveyed,
+        pressure: pacing.Pressure,
+        features: Features,
     ) -> None:
         self.cursors: dict[Partition, Cursor] = {}
         self.paused: set[Partition] = set()
@@ -48,7 +54,7 @@ class Reader:
         self._source = source
         self._watch = watch
         self._pressure = pressure
-        self._batcher = Batcher(settings)
+        self._batcher = Batcher(settings, features)
         self._lookahead: Lookahead | None = None
         self._busy_until_s = 0.0
         self._told_of_stragglers = False

@@ -26,6 +26,7 @@ from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
 from consumer.partitions import Partition, named
 from consumer.settings import Settings
+from consumer.store.features import Features
 from consumer.store.shard import Positions
 
 log = structlog.get_logger()
@@ -52,6 +53,7 @@ class Session:
         writer: Writer,
         watch: Watch,
         upkeep: Upkeep,
+        features: Features,
         dead_letters: DeadLetters,
         recorder: Recorder,
     ) -> None:
@@ -63,7 +65,7 @@ class Session:
         self._refusals = Refusals(dead_letters, recorder)
         self._recorder = recorder
         self._pressure = pacing.Pressure(writer, settings)
-        self._reader = Reader(settings, source, watch, self._pressure)
+        self._reader = Reader(settings, source, watch, self._pressure, features)
         self._others: Positions = {}
         """Where every partition stood, other workers' too, at the last look."""
         self._in_flight: Batch | None = None

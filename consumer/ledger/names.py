@@ -11,8 +11,18 @@ SET_ASIDE = b"\xfe"
 
 def tally_name(campaign: str, ad: str, group: str, values: Iterable[tuple[str, str]] = ()) -> bytes:
     """`values` are pairs of a feature and its value. Missing ones are left out."""
+    return SEPARATOR.join(map(str.encode, (campaign, ad, group))) + context_part(values)
+
+
+def context_part(values: Iterable[tuple[str, str]]) -> bytes:
+    """What follows the group in a name."""
     pairs = sorted(pair for pair in values if pair[1])
-    return SEPARATOR.join(map(str.encode, chain((campaign, ad, group), *pairs)))
+    return SEPARATOR.join(map(str.encode, chain([""], *pairs)))
+
+
+def plain_name(name: bytes) -> bytes:
+    """The name of the same ad and group, with no context."""
+    return SEPARATOR.join(name.split(SEPARATOR, 3)[:3])
 
 
 def campaign_and_ad(name: bytes) -> tuple[str, str]:

@@ -61,7 +61,8 @@ class Recount:
             ends = {at: extent.end for at, extent in survey.extents.items()}
             barriers = self._earlier.barriers(self._settings) if self._earlier else []
             gate = Gate(source, ends, barriers)
-            reader = Reader(self._settings, gate, _Still(survey, stamped_by_broker), pressure)
+            watch = _Still(survey, stamped_by_broker)
+            reader = Reader(self._settings, gate, watch, pressure, self._store.features())
             reader.seek({at: each for at, each in writer.reload().items() if at in survey.extents})
             total = least = self._unread(reader)
             due_s, moved_s, looking = -math.inf, time.monotonic(), False

@@ -11,6 +11,7 @@ from consumer.channels import Channels
 from consumer.redis.server import Server
 from consumer.settings import Settings
 from consumer.store.catalog import Catalog
+from consumer.store.features import Features
 from consumer.store.keys import catalog_key, review_keys, shard_keys
 from consumer.store.layout import FORMAT, Layout, check_format
 from consumer.store.requested import Requested
@@ -72,6 +73,9 @@ class Store:
             return []
         keys = shard_keys(self.namespace, layout.shards, layout.generation)
         return [Shard(self.server, own_keys, layout.generation) for own_keys in keys]
+
+    def features(self) -> Features:
+        return Features(self.server, self.namespace)
 
     def positions(self) -> Positions:
         """Every record below these offsets is in the counts."""

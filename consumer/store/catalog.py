@@ -1,6 +1,7 @@
 """Each campaign's record: its rules, its ads and its repairs. And the history of their changes."""
 
 import hashlib
+import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -120,10 +121,13 @@ class Catalog:
         listed = old[0] if after.listed is before.listed else _encoded_campaign(after)
         noted = msgspec.json.encode(entry) if entry.undoes or entry.change != NO_CHANGE else b""
         most_entries = limits.HISTORY_ENTRIES if noted or not _is_gone(after) else 0
-        keys = *self._keys, self._history_key(name)
+        keys = *self._keys, self._history_key(name), catalog_key(self._namespace, "features")
         values = old[0], listed, old[1], _encoded_rest(after)
         history = noted, most_entries, limits.HISTORY_BYTES
-        return bool(script("edit").run(self._server, keys, name, self._channel, *values, *history))
+        features = after.campaign.rules.features
+        copy = msgspec.json.encode(features) if features else b"", os.urandom(8)
+        arguments = name, self._channel, *values, *history, *copy
+        return bool(script("edit").run(self._server, keys, *arguments))
 
     def _history_key(self, name: str) -> str:
         digest = hashlib.sha256(name.encode()).hexdigest()[:32]

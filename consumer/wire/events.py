@@ -59,6 +59,8 @@ class Decoded:
     presence: dict[str, Presence] = field(default_factory=dict)
     """For each optional field that the user mapped, by its name in the mapping, how many valid
     events had it. Under `kind`, how many readable records of a shared topic had one."""
+    documents: dict[int, Any] = field(default_factory=dict)
+    """By row, the events that were parsed one by one. Their contexts are read from these."""
 
     def count_presence(self, name: str, column: list[Any]) -> None:
         had, lacked = self.presence.get(name, (0, 0))
@@ -168,6 +170,7 @@ class EventDecoder:
                     new_kinds.append(kind := self.kind_of(document))
                 if kind is not None and kind in found:
                     found[kind].late.append((row, self.shapes[kind].convert(document)))
+                    decoded.documents[row] = document
                 else:
                     decoded.ignored += 1
             except RefusalError as refusal:

@@ -16,7 +16,9 @@ _KEYS = (
     "kind",
     "kind.impression",
     "kind.click",
+    "context",
 )
+_FEATURE = "context."
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Fields:
     """The field that tells the two apart in a topic that holds both."""
     impression_kind: str
     click_kind: str
+    context: Path
+    """The object that holds an impression's features. It may hold any of the fields above too."""
+    features: dict[str, Path]
+    """The features that are found elsewhere."""
     given: frozenset[str]
     """The names that the user mapped, such as `campaign` and `click.ts`."""
 
@@ -37,8 +43,9 @@ class Fields:
         theirs = {}
         for pair in text.split(","):
             key, _, value = map(str.strip, pair.partition("="))
-            if key not in _KEYS or not value:
-                raise InputError(f"{pair!r} is not NAME=value with a NAME of {', '.join(_KEYS)}")
+            if not value or not (key in _KEYS or (key.startswith(_FEATURE) and key != _FEATURE)):
+                names = f"{', '.join(_KEYS)}, {_FEATURE}FEATURE"
+                raise InputError(f"{pair!r} is not NAME=value with a NAME of {names}")
             theirs[key] = value
         impression = {name: parse_path(theirs.get(name, name)) for name in IMPRESSION_FIELDS}
         click = {
@@ -51,15 +58,24 @@ class Fields:
         if kinds[0] == kinds[1]:
             raise InputError("kind.impression and kind.click must differ")
         kind = parse_path(theirs.get("kind", "type"))
-        return cls(impression, click, kind, *kinds, frozenset(theirs))
+        context = parse_path(theirs.get("context", "context"))
+        features = {
+            key.removeprefix(_FEATURE): parse_path(value)
+            for key, value in theirs.items()
+            if key.startswith(_FEATURE)
+        }
+        return cls(impression, click, kind, *kinds, context, features, frozenset(theirs))
+
+    def path_of(self, feature: str) -> Path:
+        return self.features.get(feature) or (*self.context, feature)
 
     def pairs(self) -> dict[str, str]:
         """Every name's value, defaults included, so that two mappings can be compared."""
         paths = self.impression | {f"click.{name}": path for name, path in self.click.items()}
         kinds = {"kind.impression": self.impression_kind, "kind.click": self.click_kind}
-        return {
-            name: ".".join(path) for name, path in (paths | {"kind": self.kind}).items()
-        } | kinds
+        paths |= {"kind": self.kind, "context": self.context}
+        paths |= {_FEATURE + feature: path for feature, path in self.features.items()}
+        return {name: ".".join(path) for name, path in paths.items()} | kinds
 
     def mapped_as(self, name: str, *, click: bool) -> str | None:
         """The name under which the user mapped this field, or None if it has its default."""

@@ -4,6 +4,9 @@ import json
 from collections import Counter
 from functools import partial
 
+from msgspec.structs import replace
+
+from consumer.campaigns import Campaign, Rules
 from consumer.ingest.audit import claim_layout
 from consumer.ingest.batches import Batcher
 from consumer.ingest.cursor import Cursor
@@ -11,6 +14,7 @@ from consumer.ingest.lookahead import Lookahead
 from consumer.ingest.time_index import TimeIndexBuilder
 from consumer.ingest.writer import Receipt, Writer
 from consumer.kafka.source import Run
+from consumer.ledger.names import ad_and_group, values_in
 from consumer.partitions import Partition, Position
 from consumer.settings import Settings
 from consumer.store import Store
@@ -51,7 +55,7 @@ class Counting:
         }
         for shard in self.shards:
             shard.place({}, first)
-        self.batcher = Batcher(self.settings)
+        self.batcher = Batcher(self.settings, self.store.features())
         self.writer = Writer(self.store, self.shards, constants(self.settings))
         self.resume()
 
@@ -113,6 +117,22 @@ class Counting:
 
     def counts(self, campaign="home"):
         return self.reader.counts(campaign).by_ad()
+
+    def cells(self, campaign="home", reader=None):
+        """Impressions and clicks by ad and then each `feature=value`, with exclusions applied."""
+        sums, found = (reader or self.reader).counts(campaign).sums, {}
+        for name, (shown, clicked) in zip(sums.names, sums.counts.T.tolist(), strict=True):
+            key = ad_and_group(name)[0], *map("=".join, values_in(name).items())
+            before = found.get(key, (0, 0))
+            found[key] = before[0] + shown, before[1] + clicked
+        return {key: both for key, both in found.items() if any(both)}
+
+    def set_features(self, *features, campaign="home"):
+        """Takes effect at once, as on a worker that starts now."""
+        self.store.catalog.edit(
+            campaign, lambda old: replace(old or Campaign(), rules=Rules(features=features))
+        )
+        self.batcher = Batcher(self.settings, self.store.features())
 
     def _feed(self, topic, events, where):
         size = self.writer.batch_size(700)

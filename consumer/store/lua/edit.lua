@@ -6,8 +6,10 @@
 -- KEYS[3]  Hash: the campaign's history. number -> entry, from `first` to `last`, of `bytes` in all.
 --          It gains ARGV[7], and then keeps at most ARGV[8] entries and ARGV[9] bytes, or else only
 --          the newest entry. If ARGV[8] is 0, it is deleted.
+-- KEYS[4]  Hash: campaign -> a copy of its features, for ingest, which becomes ARGV[10]. If that is
+--          a change, the field with an empty name becomes the nonce in ARGV[11].
 
-local campaign, HISTORY = ARGV[1], KEYS[3]
+local campaign, HISTORY, FEATURES = ARGV[1], KEYS[3], KEYS[4]
 local entry, most_entries, most_bytes = ARGV[7], tonumber(ARGV[8]), tonumber(ARGV[9])
 
 local function append()
@@ -32,6 +34,10 @@ for i = 1, 2 do
   else
     redis.call('HSET', KEYS[i], campaign, ARGV[2 * i + 2])
   end
+end
+if (redis.call('HGET', FEATURES, campaign) or '') ~= ARGV[10] then
+  redis.call('HSET', FEATURES, campaign, ARGV[10], '', ARGV[11])
+  if ARGV[10] == '' then redis.call('HDEL', FEATURES, campaign) end
 end
 if most_entries == 0 then
   redis.call('UNLINK', HISTORY)
