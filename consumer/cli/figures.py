@@ -1,6 +1,7 @@
 """A campaign's figures before and after a repair."""
 
 import time
+from dataclasses import replace
 
 from msgspec import Struct
 
@@ -11,6 +12,7 @@ from consumer.records import Record
 from consumer.store import Store
 from consumer.terminal import print_table, say
 from consumer.views.counts import Counts
+from consumer.views.past import Past
 from consumer.views.reader import Reader
 from consumer.views.standings import standings
 from consumer.views.sums import Lens
@@ -36,12 +38,13 @@ def figures_under(
     """Where it can, it reads the ledger once for both, so that new events are no difference."""
     reader, holds = Reader(store), store.reviews.holds([name]).get(name, {})
     history = reader.history(name, before)
-    figures = _figures(history, before, holds)
+    past = Reader(store, lift=False, past=True).sums({name: before})[name].past
+    figures = _figures(history, past, before, holds)
     if after.reset_ms > before.reset_ms:
         history, holds = History([], NO_ROWS), {}
     elif after.reset_ms < before.reset_ms:
         history = reader.history(name, after)
-    return figures, _figures(history, after, holds)
+    return figures, _figures(history, past, after, holds)
 
 
 def print_figures(before: Figures, after: Figures) -> None:
@@ -67,9 +70,16 @@ def rate_of(impressions: int, clicks: int) -> float | None:
     return clicks / impressions if impressions else None
 
 
-def _figures(history: History, record: Record, holds: dict[str, Hold]) -> Figures:
-    now_s = time.time()
-    counts = Counts(record, Lens.of(record, lift=False).add_up(*history, now_s), now_s, holds=holds)
+def _figures(
+    history: History, past: Past | None, record: Record, holds: dict[str, Hold]
+) -> Figures:
+    """`past` gives only the delays, and how far clicks are read."""
+    now_s, lens = time.time(), Lens.of(record, lift=False)
+    sums = lens.add_up(*history, now_s)
+    if history.names and record.campaign.rules.policy == "adaptive":
+        parts = [(0, lens.dated(*history, now_s))]
+        sums = replace(sums, past=past._replace(parts=parts) if past else Past(parts, [], now_s))
+    counts = Counts(record, sums, now_s, holds=holds)
     ads = {
         each.ad: AdFigures(each.impressions, each.clicks, each.share) for each in standings(counts)
     }

@@ -1,4 +1,5 @@
 import time
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -27,6 +28,8 @@ from consumer.views.standings import Standing, standings
 
 _HEADER = ["ad", "state", "impressions", "clicks", "rate", "95% interval", "best", "share"]
 _COUNT_COLUMNS = 5
+_LEAST_PENDING_SHOWN, _MUCH_PENDING = 0.01, 0.25
+_CHANGES_SHOWN = 10
 _WHY_HELD = {
     "silent": "other ads are being tried, to see whether theirs come",
     "overdue": "the campaign's other impressions are coming; its own may be on their way",
@@ -60,18 +63,18 @@ def stats(
 
 
 def _show_standings(store: Store, name: str, as_json: bool) -> None:
-    counts = _existing(name, Reader(store).counts(name))
+    counts = _existing(name, Reader(store, past=True).counts(name))
     ads = list(standings(counts))
     if as_json:
         print_json(_as_json(name, counts, ads))
         return
-    priors = ["prior"] if counts.priors else []
-    print_table(
-        _HEADER + priors, ([*_row(e), *(str(e.prior or "-") for _ in priors)] for e in ads), text=2
-    )
+    more = _more_columns(ads)
+    rows = ([*_row(each), *(cell(each) for cell in more.values())] for each in ads)
+    print_table([*_HEADER, *more], rows, text=2)
     say(f"{name}: {_totals(ads)}, {counts.record.campaign.rules.policy}")
     print_lift(counts)
     _print_repairs(counts.record)
+    _print_times(counts, ads)
     for each in ads:
         if each.held:
             say(f"{each.ad!r} {_held(each.held)}")
@@ -80,7 +83,7 @@ def _show_standings(store: Store, name: str, as_json: bool) -> None:
 def _show_span(
     store: Store, name: str, since: str | None, until: str | None, by: str | None, as_json: bool
 ) -> None:
-    record, reader = store.catalog.record(name), Reader(store, lift=as_json)
+    record, reader = store.catalog.record(name), Reader(store, lift=as_json, past=as_json)
     history = reader.history(name, record)
     # Read second, so that it knows every ad that the history has.
     counts = _existing(name, reader.counts_under({name: record})[name])
@@ -152,6 +155,35 @@ def _row(each: Standing) -> list[str]:
         percent(each.chance_of_best, ".1%"),
         percent(each.share, ".1%"),
     ]
+
+
+def _more_columns(ads: list[Standing]) -> dict[str, Callable[[Standing], str]]:
+    """Those that have something to show."""
+    columns: dict[str, Callable[[Standing], str]] = {}
+    if any((each.pending or 0) >= _LEAST_PENDING_SHOWN for each in ads):
+        columns["pending"] = lambda each: percent(each.pending, ".0%")
+    if any(each.prior for each in ads):
+        columns["prior"] = lambda each: str(each.prior or "-")
+    return columns
+
+
+def _print_times(counts: Counts, ads: list[Standing]) -> None:
+    policy = counts.record.campaign.rules.policy
+    changed = [each for each in ads if each.changed and each.state != "retired"]
+    for each in changed[:_CHANGES_SHOWN]:
+        since = (
+            "it is judged by its counts since" if policy == "adaptive" else "all its counts weigh"
+        )
+        say(f"{each.ad!r} changed its rate at about {each.changed}; {since}")
+    if (more := len(changed) - _CHANGES_SHOWN) > 0:
+        say(f"{more:,} more ads changed, which --json lists")
+    if policy in ("thompson", "ucb") and counts.fit:
+        pending = counts.fit.pending[counts.index.active].max(initial=0)
+        if changed or pending >= _MUCH_PENDING:
+            say(
+                f"{policy} never forgets, and takes a pending click for a miss; "
+                "the policy `adaptive` allows for both"
+            )
 
 
 def _print_repairs(record: Record) -> None:

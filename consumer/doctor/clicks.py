@@ -24,7 +24,7 @@ def waiting(settings: Settings, store: Store, rate: float, times_ms: list[float]
     if count < max(_MANY, matched / 2):
         return
     now_s = time.time()
-    if store.impressions_watermark_s(store.layout()) < now_s - _UP_TO_DATE_S:
+    if store.watermark_s("impression") < now_s - _UP_TO_DATE_S:
         return  # Their impressions may be unread.
     old = sum(ms < now_s * 1000 - settings.window_ms for ms in times_ms)
     if 2 * old > len(times_ms):

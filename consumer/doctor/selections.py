@@ -29,7 +29,7 @@ def unreported(
     settings: Settings, store: Store, listed: dict[str, Campaign], shown: Shown, counted: set[str]
 ) -> Results:
     """Campaigns with no impression at all. They have no held ad, for want of a comparison."""
-    read_s = store.impressions_watermark_s(store.layout())
+    read_s = store.watermark_s("impression")
     for name in sorted((listed.keys() | store.reviews.holds().keys()) - counted - shown.keys()):
         last = store.reviews.last(name)
         if not (last and 0 < last.first_s <= read_s - _UNREPORTED_S):

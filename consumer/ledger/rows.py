@@ -51,10 +51,10 @@ class Rows(NamedTuple):
         kept = order[firsts[filled]]
         return Rows(self.tally[kept], self.start_s[kept], self.resolution[kept], *sums[:, filled])
 
-    def by_tally(self, tallies: int, weights: Any = 1) -> NDArray[np.float64]:
+    def by_tally(self, tallies: int, weights: Any = None) -> NDArray[np.float64]:
         """Return a line for each kind of sum, with a column for each tally."""
-        lines = [np.bincount(self.tally, each * weights, tallies) for each in self.sums]
-        return np.array(lines, float)
+        sums = self.sums if weights is None else weights * self.sums
+        return np.array([np.bincount(self.tally, each, tallies) for each in sums], float)
 
 
 NO_ROWS = Rows(*np.zeros((len(Rows._fields), 0), np.int64))

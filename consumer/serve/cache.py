@@ -57,7 +57,7 @@ class Cache:
             return entry
         last, edited = entry.snapshot, not is_same(record, entry.record)
         record = record if edited else entry.record
-        counts = Counts(record, sums, time.time(), last.counts.index, holds)
+        counts = Counts(record, sums, time.time(), last.counts.index, holds, last.counts.fit)
         if counts.differs_from(last.counts):
             snapshot = Snapshot(name, counts, self._budget)
             # An edit must take effect at once, so it does not wait for the tables.

@@ -36,6 +36,8 @@ _LATELY_S = 15.0
 _RECHECK_S = 5.0
 """One in use is read this often even unannounced, since nothing announces an emptied Redis."""
 _RECHECKS_A_HALF_LIFE = 20
+_REFIT_S = 1.0
+"""And this soon if its last counts were only added to an earlier fit."""
 _CAMPAIGNS_A_ROUND, _ADS_A_ROUND = 50, 5000
 """Rounds are short, so that nothing urgent waits for long."""
 
@@ -195,6 +197,9 @@ class Refresher:
             if name in records:
                 half_life_s = record.campaign.rules.half_life_ms / 1000 or math.inf
                 entry.recheck_s = started_s + min(_RECHECK_S, half_life_s / _RECHECKS_A_HALF_LIFE)
+            counts = entry.snapshot.counts
+            if counts.fit and counts.fit.is_behind(counts.sums):
+                entry.recheck_s = min(entry.recheck_s, started_s + _REFIT_S)
         self._recorder.reached("redis")
 
     def _apply_holds(self) -> None:

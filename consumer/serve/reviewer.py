@@ -91,7 +91,7 @@ class Reviewer:
         self._due.update(campaign for campaign, size in sizes.items() if size >= _MANY_SELECTIONS)
         if not self._due:
             return
-        watermark_s = self._store.impressions_watermark_s(self._store.layout())
+        watermark_s = self._store.watermark_s("impression")
         for campaign in sorted(self._due, key=lambda c: -sizes.get(c, 0))[:_CAMPAIGNS_A_ROUND]:
             self._due.remove(campaign)
             selections = self.unreviewed.take(campaign)

@@ -2,7 +2,7 @@
 
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
@@ -81,11 +81,11 @@ class Store:
         """Every record below these offsets is in the counts."""
         return lowest([shard.positions() for shard in self.shards()])
 
-    def impressions_watermark_s(self, layout: Layout | None) -> int:
-        """Every impression that arrived before this time is in the counts."""
-        if layout is None:
+    def watermark_s(self, kind: Literal["impression", "click"]) -> int:
+        """Every event of this kind that arrived before this time is counted. 0 if none is known."""
+        if (layout := self.layout()) is None:
             return 0
-        topics = layout.impressions_topic.split(",")
+        topics = (layout.clicks_topic if kind == "click" else layout.impressions_topic).split(",")
         positions = lowest([shard.positions() for shard in self.shards(layout)])
         return min((at.watermark_s for p, at in positions.items() if p.topic in topics), default=0)
 

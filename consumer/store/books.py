@@ -7,6 +7,7 @@ are not much larger. So a row is rewritten only a few times, and is rolled up as
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -61,7 +62,7 @@ class Book:
     """Each segment's number of rows, oldest first."""
     stored_delays: bytes = b""
 
-    @property
+    @cached_property
     def delays(self) -> Rows:
         """Those of its clicks, over all its tallies."""
         return row_codec.decode(self.stored_delays) if self.stored_delays else NO_ROWS

@@ -15,6 +15,7 @@ from consumer.policies.fading import faded_priors
 from consumer.policies.holds import Hold
 from consumer.policies.odds import shapes_of
 from consumer.records import Record
+from consumer.views.fits import Fit, fitted
 from consumer.views.sums import Lens, Sums
 
 
@@ -73,6 +74,7 @@ class Counts:
         now_s: float,
         last: AdIndex | None = None,
         holds: Mapping[str, Hold] | None = None,
+        last_fit: Fit | None = None,
     ) -> None:
         self.record = record
         self.sums = sums
@@ -81,6 +83,7 @@ class Counts:
         unchanged = last and last.record is record and (last.names, last.held) == (sums.names, held)
         self.index = last if last and unchanged else AdIndex(record, sums.names, held)
         self._now_s = now_s
+        self._last_fit = last_fit if unchanged else None
         self.impressions, self.clicks = map(self._by_ad, sums.counts)
 
     @cached_property
@@ -97,15 +100,28 @@ class Counts:
         rows = zip(self.index.ads, *(each.tolist() for each in self._prior_shapes()), strict=True)
         return {ad: Prior(alpha, beta) for ad, alpha, beta in rows if not math.isnan(alpha)}
 
+    @cached_property
+    def fit(self) -> Fit | None:
+        """What time has done to the counts. None where their past was not read."""
+        last, self._last_fit = self._last_fit, None
+        if self.sums.past is None:
+            return None
+        if last and last.serves(self.sums, self._now_s):
+            return last
+        ads = self.index.rows, len(self.index.ads)
+        return fitted(self.record, self.sums, self.sums.past, *ads, self._now_s)
+
     def evidence(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The impressions and clicks that a policy sees: faded, where there is a half-life."""
-        if not self.record.campaign.rules.half_life:
+        """The impressions and clicks that the policy sees, after any half-life and time model."""
+        if not (self.record.campaign.rules.half_life or self._fit_in_use):
             return self.impressions, self.clicks
         impressions, clicks = map(self._by_ad, self.evidence_by_tally())
         return impressions, np.minimum(clicks, impressions)
 
     def evidence_by_tally(self) -> NDArray[np.float64]:
         """The same, as a line of impressions and a line of clicks, in the order of `sums.names`."""
+        if fit := self._fit_in_use:
+            return fit.brought_up_to(self.sums, self._now_s)
         return Lens.of(self.record, lift=False).faded(self.sums, self._now_s)
 
     def differs_from(self, other: "Counts") -> bool:
@@ -116,11 +132,16 @@ class Counts:
             and not self.record.campaign.rules.half_life
             and limits == other_limits
             and self.sums.same_counts(other.sums)
+            and self._fit_in_use is other._fit_in_use
         )
 
     def by_ad(self) -> dict[str, tuple[int, int]]:
         pairs = zip(map(int, self.impressions), map(int, self.clicks), strict=True)
         return dict(zip(self.index.ads, pairs, strict=True))
+
+    @property
+    def _fit_in_use(self) -> Fit | None:
+        return self.fit if self.record.campaign.rules.policy == "adaptive" else None
 
     def _prior_shapes(self) -> Shapes:
         ages_s = self._now_s - self.index.priors_since_s

@@ -3,19 +3,24 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate, chain
 from typing import TypeVar
 
 import numpy as np
 
 from consumer.errors import RedisUnavailableError
 from consumer.ledger.history import History, combined
-from consumer.ledger.rows import concatenate
+from consumer.ledger.rows import Rows, concatenate
 from consumer.records import Record
 from consumer.store import Store
-from consumer.store.books import TALLIES_A_BOOK, Book, Segment, TallySet
+from consumer.store.books import Book, TallySet
 from consumer.store.format_1 import Format1Ledger, undated_weights
 from consumer.store.ledger import ChangedError, Ledger
 from consumer.views.counts import Counts
+from consumer.views.kept import Kept, books_of
+from consumer.views.past import Dated, Past
 from consumer.views.sums import NO_SUMS, Lens, Sums
 
 _T = TypeVar("_T")
@@ -24,22 +29,29 @@ _Part = tuple[int, Sums]
 
 _LAYOUT_AGE_S = 5.0
 _ATTEMPTS = 10
-_KEPT_TALLIES = 2_000_000
+_KEPT_TALLIES, _KEPT_ROWS = 2_000_000, 8_000_000
+_WATERMARK_AGE_S = 0.5
+_WATERMARK_SLACK_S = 10
+"""A watermark trails the newest counted record by a few seconds, even when nothing waits."""
+
+_Sets = list[tuple[Ledger, TallySet]]
 
 
 class Reader:
     """For one thread. Any method may raise UnavailableError and HaltError.
 
-    Without `lift`, its sums leave out the holdout's sides, which are costly to read.
+    Without `lift`, its sums leave out the holdout's sides, which are costly to read. They have a
+    past where the policy needs one, and with `past` under any policy.
     """
 
-    def __init__(self, store: Store, *, lift: bool = True) -> None:
+    def __init__(self, store: Store, *, lift: bool = True, past: bool = False) -> None:
         self._store = store
-        self._lift = lift
+        self._lift, self._past = lift, past
         self._ledgers: list[Ledger] = []
         self._layout_until_s = 0.0
-        self._kept: dict[str, tuple[Lens, dict[Segment, Sums]]] = {}
-        self._kept_tallies = 0
+        self._kept_sums: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
+        self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
+        self._watermark_s, self._watermark_until_s = 0, 0.0
 
     def counts(self, name: str) -> Counts:
         return self.counts_of([name])[name]
@@ -61,13 +73,13 @@ class Reader:
             return {
                 name: self._add_up(
                     name,
-                    Lens.of(record, lift=self._lift),
+                    record,
                     [(ledger, each) for ledger, sets in found.items() for each in sets[name]],
                 )
                 for name, record in records.items()
             }
 
-        return self._with_sets(records, add_up)
+        return self._with_sets(records, add_up, any(map(self._needs_past, records.values())))
 
     def history(self, name: str, record: Record) -> History:
         """Every row since the campaign's last reset, with no other repair applied."""
@@ -84,11 +96,15 @@ class Reader:
         self,
         records: Mapping[str, Record],
         use: Callable[[dict[Ledger, dict[str, list[TallySet]]]], _T],
+        with_delays: bool = False,
     ) -> _T:
         resets_ms = {name: record.reset_ms for name, record in records.items()}
         for _ in range(_ATTEMPTS):
             with suppress(ChangedError):
-                found = {ledger: ledger.read(resets_ms) for ledger in self._current_ledgers()}
+                found = {
+                    ledger: ledger.read(resets_ms, with_delays=with_delays)
+                    for ledger in self._current_ledgers()
+                }
                 if all(ledger.exists for ledger in found) or not self._were_replaced(found):
                     return use(found)
         raise RedisUnavailableError(
@@ -109,34 +125,48 @@ class Reader:
             self._layout_until_s = time.monotonic() + (_LAYOUT_AGE_S if settled else 0)
         return self._ledgers
 
-    def _add_up(self, name: str, lens: Lens, sets: list[tuple[Ledger, TallySet]]) -> Sums:
-        now_s = time.time()
-        if lens.half_life_s and sets and isinstance(sets[0][0], Format1Ledger):
+    def _needs_past(self, record: Record) -> bool:
+        return self._past or record.campaign.rules.policy == "adaptive"
+
+    def _add_up(self, name: str, record: Record, sets: _Sets) -> Sums:
+        now_s, lens = time.time(), Lens.of(record, lift=self._lift)
+        if not (names := list(chain.from_iterable(each.names for _, each in sets))):
+            return NO_SUMS
+        if lens.half_life_s and isinstance(sets[0][0], Format1Ledger):
             lens = lens._replace(undated_weights=undated_weights(each for _, each in sets))
-        if self._kept_tallies > _KEPT_TALLIES:
-            self._kept, self._kept_tallies = {}, 0
-        last_lens, last = self._kept.get(name, (lens, {}))
-        last = last if last_lens == lens else {}
-        kept: dict[Segment, Sums] = {}
-        names: list[bytes] = []
-        parts: list[_Part] = []
-        for ledger, each in sets:
-            parts.append((len(names), lens.add_up(each.names, each.dated(each.recent), now_s)))
-            for number, book in enumerate(each.books):
-                first = number * TALLIES_A_BOOK
-                own = each.names[first : first + TALLIES_A_BOOK]
-                if lens.needs_periods:
-                    for segment, rows in ledger.segments(book.sizes.keys() - last).items():
-                        last[segment] = lens.add_up(own, each.dated(rows), now_s)
-                        self._kept_tallies += len(own) + TALLIES_A_BOOK // 8
-                    kept |= {segment: last[segment] for segment in book.sizes}
-                    parts += [(len(names) + first, last[segment]) for segment in book.sizes]
-                else:
-                    parts.append((len(names) + first, _totals(own, book)))
-            names += each.names
-        if kept:
-            self._kept[name] = lens, kept
-        return _joined(names, parts, lens, now_s) if names else NO_SUMS
+        add_up = partial(lens.add_up, now_s=now_s)
+        parts = _recent(sets, add_up)
+        if lens.needs_periods:
+            parts += self._kept_sums.folded(name, lens, sets, add_up)
+        else:
+            parts += [(at, _totals(own, book)) for at, _, _, own, book in books_of(sets)]
+        sums = _joined(names, parts, lens, now_s)
+        if self._needs_past(record):
+            return replace(sums, past=self._read_past(name, lens, sets, now_s))
+        return sums
+
+    def _read_past(self, name: str, lens: Lens, sets: _Sets, now_s: float) -> Past:
+        def merged(names: list[bytes], rows: Rows) -> Dated:
+            return lens.dated(names, rows, now_s).merged()
+
+        parts = _recent(sets, partial(lens.dated, now_s=now_s))
+        parts += self._kept_rows.folded(name, lens, sets, merged)
+        delays = [each.recent_delays for _, each in sets]
+        delays += [book.delays for _, each in sets for book in each.books]
+        return Past(parts, delays, self._clicks_read_until_s(now_s))
+
+    def _clicks_read_until_s(self, now_s: float) -> float:
+        if time.monotonic() >= self._watermark_until_s:
+            self._watermark_s = self._store.watermark_s("click")
+            self._watermark_until_s = time.monotonic() + _WATERMARK_AGE_S
+        return min(now_s, self._watermark_s + _WATERMARK_SLACK_S) if self._watermark_s else now_s
+
+
+def _recent(sets: _Sets, reduce: Callable[[list[bytes], Rows], _T]) -> list[tuple[int, _T]]:
+    """What the journal holds of each set, with the place of the set's first name."""
+    firsts = accumulate((len(each.names) for _, each in sets), initial=0)
+    reduced = (reduce(each.names, each.dated(each.recent)) for _, each in sets)
+    return list(zip(firsts, reduced, strict=False))
 
 
 def _totals(names: list[bytes], book: Book) -> Sums:

@@ -1,5 +1,6 @@
 """How a campaign's ads stand: what `adlever stats` prints and the gauges show."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +9,7 @@ from msgspec import Struct
 from consumer.campaigns import Prior
 from consumer.policies import chance_of_best, interval
 from consumer.policies.holds import SILENT_SHARE, Hold
+from consumer.times import format_s
 from consumer.views.counts import Counts
 
 
@@ -27,6 +29,10 @@ class Standing(Struct):
     """Why its share is limited, if it is."""
     prior: Prior | None
     """Its own, as far as a half-life has left it."""
+    pending: float | None
+    """The share of its clicks that has yet to come, going by the campaign's delays."""
+    changed: str | None
+    """When its rate was seen to change."""
 
 
 def standings(counts: Counts) -> Iterator[Standing]:
@@ -44,11 +50,21 @@ def standings(counts: Counts) -> Iterator[Standing]:
         )
     raw = (column.astype(np.int64).tolist() for column in (counts.impressions, counts.clicks))
     bounds = (column.tolist() for column in interval(alpha, beta))
-    rows = zip(index.ads, index.states, *raw, *bounds, strict=True)
-    for row, (ad, state, impressions, clicks, low, high) in enumerate(rows):
+    rows = zip(index.ads, index.states, *raw, *bounds, *_times(counts), strict=True)
+    for row, (ad, state, impressions, clicks, low, high, pending, changed) in enumerate(rows):
         rate = clicks / impressions if impressions else None
         now = chances.get(row), shares.get(row), holds.get(ad), counts.priors.get(ad)
-        yield Standing(ad, state, impressions, clicks, rate, low, high, *now)
+        yield Standing(ad, state, impressions, clicks, rate, low, high, *now, pending, changed)
+
+
+def _times(counts: Counts) -> tuple[list[float | None], list[str | None]]:
+    if not (fit := counts.fit):
+        return [None] * len(counts.index.ads), [None] * len(counts.index.ads)
+    pairs = zip(fit.pending.round(4).tolist(), counts.impressions.tolist(), strict=True)
+    return (
+        [pending if impressions else None for pending, impressions in pairs],
+        [None if math.isnan(at_s) else format_s(int(at_s)) for at_s in fit.changed_s.tolist()],
+    )
 
 
 def _in_force(counts: Counts) -> dict[str, Hold]:

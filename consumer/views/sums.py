@@ -12,6 +12,7 @@ from consumer.ledger.periods import Resolution, ends_s, within
 from consumer.ledger.rows import NO_ROWS, Rows, concatenate
 from consumer.policies.fading import remaining
 from consumer.records import Exclusion, Record, Stretch
+from consumer.views.past import Dated, Past
 from consumer.wire import ids
 
 
@@ -26,6 +27,8 @@ class Sums:
     as_of_s: float = 0
     by_stretch: Rows = NO_ROWS
     """The holdout's two sides. `start_s` holds a stretch's number from 1, or 0 if none is noted."""
+    past: Past | None = None
+    """The same counts by period, where they were asked for."""
 
     def same_counts(self, other: "Sums") -> bool:
         return self.names == other.names and np.array_equal(self.counts, other.counts)
@@ -54,29 +57,38 @@ class Lens(NamedTuple):
         return bool(self.exclusions or self.half_life_s or self.stretches is not None)
 
     def add_up(self, names: list[bytes], rows: Rows, now_s: float) -> Sums:
-        if self.exclusions:
-            rows = rows.where(~excluded(names, rows, self.exclusions))
+        rows = self._included(names, rows)
+        fading = self._fading(names, rows, now_s)
         return Sums(
             names,
             rows.by_tally(len(names)),
-            self._weights(names, rows, now_s) if self.half_life_s else None,
+            None if fading is None else rows.by_tally(len(names), fading),
             now_s,
             NO_ROWS if self.stretches is None else _by_stretch(names, rows, self.stretches),
         )
+
+    def dated(self, names: list[bytes], rows: Rows, now_s: float) -> Dated:
+        rows = self._included(names, rows)
+        return Dated.of(rows, self._fading(names, rows, now_s), now_s)
 
     def faded(self, sums: Sums, now_s: float) -> NDArray[np.float64]:
         if sums.weights is None or not self.half_life_s:
             return sums.counts
         return sums.weights * remaining(now_s - sums.as_of_s, self.half_life_s)
 
-    def _weights(self, names: list[bytes], rows: Rows, now_s: float) -> NDArray[np.float64]:
-        """A row ages from the middle of its period."""
-        ages_s = now_s - (rows.start_s + ends_s(rows)) / 2
-        weights = rows.by_tally(len(names), remaining(ages_s, self.half_life_s))
+    def _included(self, names: list[bytes], rows: Rows) -> Rows:
+        return rows.where(~excluded(names, rows, self.exclusions)) if self.exclusions else rows
+
+    def _fading(self, names: list[bytes], rows: Rows, now_s: float) -> NDArray[np.float64] | None:
+        """What is left of each row's impressions and clicks. It ages from its period's middle."""
+        if not self.half_life_s:
+            return None
+        left = remaining(now_s - (rows.start_s + ends_s(rows)) / 2, self.half_life_s)
         if self.undated_weights and (rows.resolution == Resolution.UNDATED).any():
             ads = (ad_and_group(name)[0] for name in names)
-            weights *= np.array([self.undated_weights.get(ad, (1, 1)) for ad in ads]).T
-        return weights
+            by_tally = np.array([self.undated_weights.get(ad, (1, 1)) for ad in ads])
+            return np.asarray(left * by_tally[rows.tally].T)
+        return np.broadcast_to(left, (2, rows.size))
 
 
 def excluded(names: list[bytes], rows: Rows, exclusions: Sequence[Exclusion]) -> NDArray[np.bool_]:

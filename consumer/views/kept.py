@@ -1,0 +1,69 @@
+"""Remembers what was made of each segment of the ledger. A segment never changes."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from consumer.ledger.rows import Rows
+from consumer.store.books import TALLIES_A_BOOK, Book, Segment, TallySet
+from consumer.store.ledger import Ledger
+from consumer.views.sums import Lens
+
+_T = TypeVar("_T")
+_OVERHEAD = 32
+"""Keeping anything at all costs as much as this many tallies or rows."""
+
+
+class PlacedBook(NamedTuple):
+    first: int
+    """The place of its first tally among the campaign's."""
+    ledger: Ledger
+    owner: TallySet
+    names: list[bytes]
+    book: Book
+
+
+def books_of(sets: Sequence[tuple[Ledger, TallySet]]) -> Iterator[PlacedBook]:
+    before = 0
+    for ledger, each in sets:
+        for number, book in enumerate(each.books):
+            first = number * TALLIES_A_BOOK
+            names = each.names[first : first + TALLIES_A_BOOK]
+            yield PlacedBook(before + first, ledger, each, names, book)
+        before += len(each.names)
+
+
+class Kept(Generic[_T]):
+    """Past `most`, by `size`, it forgets the campaigns that were read longest ago."""
+
+    def __init__(self, size: Callable[[_T], int], most: int) -> None:
+        self._size, self._most = size, most
+        self._campaigns: dict[str, tuple[Lens, dict[Segment, _T], int]] = {}
+        self._total = 0
+
+    def folded(
+        self,
+        campaign: str,
+        lens: Lens,
+        sets: Sequence[tuple[Ledger, TallySet]],
+        reduce: Callable[[list[bytes], Rows], _T],
+    ) -> list[tuple[int, _T]]:
+        """Return `reduce` of each segment's names and rows, with the place of its first tally."""
+        last_lens, last, _ = self._campaigns.get(campaign, (lens, {}, 0))
+        last = last if last_lens == lens else {}
+        kept: dict[Segment, _T] = {}
+        parts = []
+        for first, ledger, owner, names, book in books_of(sets):
+            for segment, rows in ledger.segments(book.sizes.keys() - last).items():
+                last[segment] = reduce(names, owner.dated(rows))
+            kept |= {segment: last[segment] for segment in book.sizes}
+            parts += [(first, last[segment]) for segment in book.sizes]
+        self._forget(campaign)
+        size = sum(self._size(each) + _OVERHEAD for each in kept.values()) + _OVERHEAD
+        while self._campaigns and self._total + size > self._most:
+            self._forget(next(iter(self._campaigns)))
+        self._campaigns[campaign], self._total = (lens, kept, size), self._total + size
+        return parts
+
+    def _forget(self, campaign: str) -> None:
+        if campaign in self._campaigns:
+            self._total -= self._campaigns.pop(campaign)[2]
