@@ -1,6 +1,6 @@
 """OpenFeature's remote evaluation protocol. A flag is a campaign, and its value is an ad."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,7 +23,7 @@ _Names = Annotated[tuple[Name | int, ...], Meta(max_length=limits.ADS_PER_CAMPAI
 
 
 class Context(Struct, rename="camel"):
-    """Other attributes are skipped."""
+    """Of the other attributes, the campaign's features are read, and the rest are skipped."""
 
     targeting_key: Annotated[str, Meta(max_length=limits.ID_LENGTH)] | int | None = None
     ads: _Names | None = None
@@ -34,7 +34,12 @@ class Evaluation(Struct):
     context: Context | None = None
 
 
+class _Attributes(Struct):
+    context: dict[str, Any] | None = None
+
+
 _decode = msgspec.json.Decoder(Evaluation).decode
+_decode_attributes = msgspec.json.Decoder(_Attributes, float_hook=float).decode
 
 
 async def evaluate(selections: Selections, key: str, body: bytes) -> Response:
@@ -42,14 +47,12 @@ async def evaluate(selections: Selections, key: str, body: bytes) -> Response:
         message = f"a campaign's name has 1 to {limits.NAME_LENGTH} characters"
         return _failure(404, key, "FLAG_NOT_FOUND", message)
     try:
-        context = _context(body)
+        request = _request(key, body)
     except ValueError as error:
         selections.refusal(Request(), SelectionError("invalid_request", str(error)))
         code = "INVALID_CONTEXT" if isinstance(error, msgspec.ValidationError) else "PARSE_ERROR"
         return _failure(400, key, code, str(error))
-    reply = await selections.reply_to(
-        Request(campaign=key, user=context.targeting_key, ads=context.ads, exclude=context.exclude)
-    )
+    reply = await selections.reply_to(request)
     if reply.error:
         if reply.error.code == "no_eligible_ads":
             return _failure(404, key, "FLAG_NOT_FOUND", reply.error.message)
@@ -76,13 +79,21 @@ def refusal(key: str, error: ApiError) -> Response:
     return _failure(500 if status > 500 else status, key, "GENERAL", error.message, headers)
 
 
-def _context(body: bytes) -> Context:
+def _request(campaign: str, body: bytes) -> Request:
     """Raises ValueError. The protocol lets a request have no body."""
     if len(body) > bounds.SURELY_WITHIN_BYTES and (
         excess := bounds.excess(body, limits.REQUEST_BYTES)
     ):
         raise ValueError(excess[1])
-    return _decode(body or b"{}").context or Context()
+    body = body or b"{}"
+    context = _decode(body).context or Context()
+    return Request(
+        campaign=campaign,
+        ads=context.ads,
+        exclude=context.exclude,
+        user=context.targeting_key,
+        context=_decode_attributes(body).context,
+    )
 
 
 def _failure(status: int, key: str, code: str, details: str, headers: Headers = ()) -> Response:

@@ -1,13 +1,32 @@
+from typing import Any
+
 import click
+import msgspec
 
 from consumer import limits
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.cli.edits import NAME
 from consumer.cli.options import settings_options
 from consumer.client import Client
-from consumer.client.call import make_request
+from consumer.client.call import Options, make_request
 from consumer.settings import Settings
 from consumer.terminal import json_option, print_json, print_table
+
+
+def _parse_context(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
+    context: dict[str, Any] = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if text.lstrip().startswith("{"):
+            try:
+                context |= msgspec.json.decode(text)
+            except (ValueError, RecursionError) as error:
+                raise click.BadParameter(str(error)) from None
+        elif key.strip() and equals:
+            context[key.strip()] = value
+        else:
+            raise click.BadParameter(f"{text[:80]!r} is neither KEY=VALUE nor a JSON object")
+    return context
 
 
 @click.command()
@@ -18,6 +37,13 @@ from consumer.terminal import json_option, print_json, print_table
 )
 @click.option("--exclude", type=NAME, metavar="AD", multiple=True, help="Never choose these.")
 @click.option("--user", help="The visitor, for the holdout.")
+@click.option(
+    "--context",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_parse_context,
+    help="A fact about the visitor, such as device=phone. Or a JSON object of them.",
+)
 @click.option("--timeout", type=click.FloatRange(0, 3600), default=2.0, help="In seconds.")
 @json_option
 @settings_options
@@ -28,11 +54,13 @@ def select(
     ads: tuple[str, ...],
     exclude: tuple[str, ...],
     user: str | None,
+    context: dict[str, Any],
     timeout: float,
     as_json: bool,
 ) -> None:
     """Ask a worker which ad of CAMPAIGN to show. Nothing is counted until an impression is sent."""
-    request = make_request(campaign, count, {"ads": ads or None, "exclude": exclude, "user": user})
+    options = Options(ads=ads or None, exclude=exclude, user=user, context=context or None)
+    request = make_request(campaign, count, options)
     with Client(settings) as client:
         call = client.call(request, timeout)
     if as_json and call.reply:

@@ -1,14 +1,25 @@
 """One request, from its first attempt to its reply or its deadline."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from numbers import Integral
 from typing import Any, TypedDict
+from uuid import UUID
 
+import msgspec
+
+from consumer import limits
 from consumer.errors import SelectionError
 from consumer.wire.selections import Reply, Request
 
 DEFAULT_TIMEOUT_S = 1.0
 _MAX_PATIENCE_S = 0.25
+_SENT_LENGTH = 4 * limits.FEATURE_VALUE_LENGTH
+_LONGEST_NUMBER = 10**limits.NAME_LENGTH
+_SPELLED = {UUID, Decimal, date, datetime}
 
 
 class Call:
@@ -55,6 +66,8 @@ class Options(TypedDict, total=False):
     exclude: Iterable[str] | None
     user: str | int | None
     """Keeps one visitor on one side of the campaign's holdout."""
+    context: Mapping[str, object] | None
+    """Who the visitor is. The worker reads only the campaign's features."""
     fresh: bool
     """Have the worker read the counts again first."""
 
@@ -65,4 +78,29 @@ def make_request(campaign: str, slots: int, options: Options) -> Request:
         if isinstance(fields[key], str):
             raise TypeError(f"{key} takes a list of names, not one string")
         fields[key] = None if fields[key] is None else tuple(fields[key])
+    if (context := fields.get("context")) is not None:
+        fields["context"] = _flat(context)
     return Request(campaign=campaign, count=None if slots == 1 else slots, **fields)
+
+
+def _flat(context: object) -> dict[str, object]:
+    """Leave out what can be no feature's value, so that it cannot fail the request."""
+    if not isinstance(context, Mapping):
+        raise TypeError(f"context takes a mapping, not a {type(context).__name__}")
+    keys = (key for key in context if isinstance(key, str) and key.isprintable())
+    return {str.__str__(key): v for key in keys if (v := _scalar(context[key])) is not None}
+
+
+def _scalar(value: object) -> object:
+    """An enum, a UUID, a date or a Decimal goes as it would in JSON."""
+    if isinstance(value, str):
+        return value.strip()[:_SENT_LENGTH].encode(errors="replace").decode()
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, Integral):
+        return int(value) if abs(int(value)) < _LONGEST_NUMBER else None
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, Enum):
+        return _scalar(value.value)
+    return msgspec.to_builtins(value) if type(value) in _SPELLED else None

@@ -39,14 +39,22 @@ class Chances(NamedTuple):
 
 
 class Lottery:
-    """`divide` gives the probabilities among some of `rows`. `even` says that they are equal."""
+    """`divide` gives the probabilities among some of `rows`. `even` says that they are equal.
+
+    `chances` are those among all the rows, if they are known.
+    """
 
     def __init__(
-        self, ads: list[str], rows: Indices, divide: Callable[[Indices], FloatArray], even: bool
+        self,
+        ads: list[str],
+        rows: Indices,
+        divide: Callable[[Indices], FloatArray],
+        even: bool,
+        chances: Chances | None = None,
     ) -> None:
         self.ads = ads
         self.rows = rows
-        self.chances = _chances(divide(rows), frozenset())
+        self.chances = chances or _chances(divide(rows), frozenset())
         self._divide = divide
         self._slack = _EVEN_SLACK if even else _SLACK * (len(ads) > FEW_ADS)
         self._without: dict[frozenset[int], Chances] = {}
@@ -78,6 +86,15 @@ class Lottery:
 
     def forget(self) -> None:
         self._without.clear()
+
+
+def chances_by_row(each: FloatArray) -> list[Chances]:
+    """For many lotteries at once, with the ads along the last axis."""
+    cumulative, ads, nobody = each.cumsum(axis=1), each.shape[1], frozenset[int]()
+    cumulative /= cumulative[:, -1:].copy()
+    flat, sums = np.ascontiguousarray(each, float).ravel().data, cumulative.ravel().data
+    rows = (slice(first, first + ads) for first in range(0, each.size, ads))
+    return [Chances(flat[row], sums[row], nobody) for row in rows]  # type: ignore[arg-type]
 
 
 def _chances(each: FloatArray, without: frozenset[int]) -> Chances:

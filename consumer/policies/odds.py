@@ -33,6 +33,21 @@ class _Cap(NamedTuple):
     """How the marked ads, and the others, divide their part when it binds. None is as usual."""
 
 
+class _RowByRow:
+    """Gives one row's chances at a time, and works out those of all rows at once."""
+
+    def __init__(self, draws: Draws, firsts: Indices) -> None:
+        self.row = 0
+        self._draws, self._firsts = draws, firsts
+        self._known: dict[bytes, FloatArray] = {}
+
+    def chances(self, eligible: Indices) -> FloatArray:
+        if (rows := self._known.get(key := eligible.tobytes())) is None:
+            rows = self._known[key] = self._draws.chances(self._firsts + eligible)
+        own: FloatArray = rows[self.row].copy()
+        return own
+
+
 class Odds:
     """Built once for each refresh of a campaign's counts, over all its ads.
 
@@ -58,7 +73,7 @@ class Odds:
         self._impressions, self._clicks = impressions, clicks
         self._given = preferring(priors, shapes_of([rules.prior])) if rules.prior else priors
         self._contest = contest(rules.policy, impressions, clicks, self._given)
-        self._grid: Grid | None = None
+        self._grid: Grid | _RowByRow | None = None
         self._held, self._caps = _hold_caps(holds, len(impressions)) if holds else ([], [])
         if rules.unproven_cap < 1:
             unproven = _Cap(_unproven(impressions, clicks, priors), rules.unproven_cap)
@@ -72,6 +87,14 @@ class Odds:
     @property
     def beta(self) -> FloatArray:
         return self._posterior()[1][:-1]
+
+    @property
+    def given_priors(self) -> Shapes | None:
+        """Each ad's own prior or else the campaign's, or NaN, with the ad never seen last."""
+        if self._given is None:
+            return None
+        alpha, beta = (np.broadcast_to(each, self._clicks.shape) for each in self._given)
+        return alpha, beta
 
     @property
     def drawn_shapes(self) -> Shapes | None:
@@ -118,6 +141,22 @@ class Odds:
         Index -1, which may repeat, is an ad never seen. The floor gives way to the others.
         """
         return _capped(self._divide, 1.0, eligible, self._caps)
+
+    def among_each(self, draws: Shapes, eligible: Indices) -> FloatArray:
+        """Return `among` for each row of `draws`, which are as for `with_draws`."""
+        other, (rows, ads) = self.with_draws(*draws), draws[0].shape
+        firsts = np.arange(rows)[:, None] * ads
+        caps = [cap for cap in self._caps if 0 < cap.marked[eligible].sum() < len(eligible)]
+        if len(caps) <= 1:
+            other._caps = [cap._replace(marked=np.tile(cap.marked, rows)) for cap in caps]
+            return other.among(firsts + eligible % ads)
+        # What one cap leaves for the next differs by row, so only the integrals are done in bulk.
+        other._grid = by_row = _RowByRow(Draws(*draws), firsts)
+        chances = np.empty((rows, len(eligible)))
+        for row in range(rows):
+            by_row.row = row
+            chances[row] = other.among(eligible % ads)
+        return chances
 
     def held_out(self, eligible: Indices) -> FloatArray:
         """Return the probabilities on the holdout's side: equal, but for the ads that are held."""

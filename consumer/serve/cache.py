@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from consumer.policies.holds import Hold
 from consumer.records import Record
+from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Snapshot
 from consumer.views.counts import Counts
 from consumer.views.sums import Sums
 
 _CACHED_ADS = 300_000
 _OVERHEAD_ADS = 15
+_AD_BYTES = 1000
 
 
 @dataclass(slots=True)
@@ -32,7 +34,8 @@ class Entry:
 
     @property
     def size(self) -> int:
-        return len(self.snapshot.counts.index.ads) + _OVERHEAD_ADS
+        ads = len(self.snapshot.counts.index.ads)
+        return ads + self.snapshot.ahead_bytes // _AD_BYTES + _OVERHEAD_ADS
 
 
 class Cache:
@@ -51,18 +54,18 @@ class Cache:
         """Swap in a new snapshot, unless it would be the same as the last."""
         started_s = time.thread_time()
         if (entry := self.entries.get(name)) is None:
-            snapshot = Snapshot(name, Counts(record, sums, time.time(), holds=holds), self._budget)
-            entry = self.entries[name] = Entry(snapshot)
+            counts = Counts(record, sums, time.time(), holds=holds)
+            entry = self.entries[name] = Entry(snapshot_of(name, counts, self._budget))
             self._size += entry.size
             return entry
         last, edited = entry.snapshot, not is_same(record, entry.record)
         record = record if edited else entry.record
         counts = Counts(record, sums, time.time(), last.counts.index, holds, last.counts.fit)
         if counts.differs_from(last.counts):
-            snapshot = Snapshot(name, counts, self._budget)
+            snapshot = snapshot_of(name, counts, self._budget, last)
             # An edit must take effect at once, so it does not wait for the tables.
-            if last.used_tables and not edited:
-                snapshot.warm_up()
+            if not edited:
+                snapshot.warm_up_like(last)
             self._size -= entry.size
             entry.snapshot, entry.spent_s = snapshot, time.thread_time() - started_s
             self._size += entry.size

@@ -121,9 +121,10 @@ class Dispatcher(Generic[_To]):
                     selection = entry.snapshot.select_one(request, self._dice)
                 except SelectionError as error:
                     return self.refusal(request, error)
-                self._served[name] += 1
-                self._first[name][selection.ad] += 1
-                return Reply(request.request_id, name, [selection])
+                if selection is not None:
+                    self._served[name] += 1
+                    self._first[name][selection.ad] += 1
+                    return Reply(request.request_id, name, [selection])
         size = _OVERHEAD_NAMES + len(request.ads or ()) + len(request.exclude or ())
         loading = not entry or request.fresh
         if loading and self._loading_size + size > _QUEUED_NAMES // 2:
@@ -218,7 +219,7 @@ class Dispatcher(Generic[_To]):
 
     def _start_new(self, snapshot: Snapshot | None, queue: _Queue[_To], until_s: float) -> None:
         """Answer the new requests that are quick, and make tasks of the others."""
-        bulk: dict[int, list[tuple[_Ticket[_To], Order]]] = defaultdict(list)
+        bulk: dict[tuple[Snapshot, int], list[tuple[_Ticket[_To], Order]]] = defaultdict(list)
         for _ in range(min(len(queue.new), _ORDERS_AT_ONCE)):
             oldest = queue.new[0]
             # When behind, only the newest can still be in time.
@@ -229,21 +230,30 @@ class Dispatcher(Generic[_To]):
             try:
                 if snapshot is None:
                     raise SelectionError("unavailable", "the worker cannot read Redis")
-                if (order := snapshot.order(ticket.request, self._dice)) is None:
-                    queue.unbegun.append(_Task(self._slowly(snapshot, ticket), [ticket]))
-                elif snapshot.fills_in_bulk(order):
-                    bulk[order.slots].append((ticket, order))
-                elif snapshot.fill_quickly(order, self._dice) is None:
+                if (own := snapshot.for_request(ticket.request)) is None:
+                    queue.unbegun.append(_Task(self._first_seen(snapshot, ticket), [ticket]))
+                elif (order := own.order(ticket.request, self._dice)) is None:
+                    queue.unbegun.append(_Task(self._slowly(own, ticket), [ticket]))
+                elif own.fills_in_bulk(order):
+                    bulk[own, order.slots].append((ticket, order))
+                elif own.fill_quickly(order, self._dice) is None:
                     self._close(ticket, order.selections)
                 else:
-                    queue.unbegun.append(_Task(self._slowly(snapshot, ticket, order), [ticket]))
+                    queue.unbegun.append(_Task(self._slowly(own, ticket, order), [ticket]))
             except SelectionError as error:
                 self._close(ticket, error)
             if time.monotonic() > until_s:
                 break
-        for pairs in bulk.values():
-            assert snapshot
-            queue.unbegun.append(_Task(self._in_bulk(snapshot, pairs), [t for t, _ in pairs]))
+        for (own, _), pairs in bulk.items():
+            queue.unbegun.append(_Task(self._in_bulk(own, pairs), [t for t, _ in pairs]))
+
+    def _first_seen(self, snapshot: Snapshot, ticket: _Ticket[_To]) -> Iterator[None]:
+        own = snapshot.work_out(ticket.request)
+        yield
+        try:
+            yield from self._slowly(own, ticket, own.order(ticket.request, self._dice))
+        except SelectionError as error:
+            self._close(ticket, error)
 
     def _slowly(
         self, snapshot: Snapshot, ticket: _Ticket[_To], order: Order | None = None

@@ -10,6 +10,7 @@ from consumer.metrics.recorder import Recorder
 from consumer.serve.dispatcher import Dispatcher
 from consumer.serve.notices import listen
 from consumer.serve.refresher import Refresher
+from consumer.serve.reporter import Reporter
 from consumer.serve.reviewer import Reviewer
 from consumer.settings import Settings
 from consumer.store import Store
@@ -29,9 +30,11 @@ def dispatching(
     # Each has connections of its own, so that a write that a full Redis refuses costs no other.
     reviewer = Reviewer(Store(settings, _STORE_TIMEOUT_S), recorder)
     refresher = Refresher(Store(settings, _STORE_TIMEOUT_S), recorder, reviewer.current_holds)
+    reporter = Reporter(Store(settings, _STORE_TIMEOUT_S), recorder, refresher.entries)
     threads: dict[str, Callable[[], None]] = {
         "reviewer": lambda: reviewer.run(stop),
         "refresher": lambda: refresher.run(stop),
+        "reporter": lambda: reporter.run(stop),
         "notices": lambda: listen(Store(settings, _STORE_TIMEOUT_S), refresher, stop),
     }
     for name, target in threads.items():

@@ -16,6 +16,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from consumer.errors import SelectionError
+from consumer.policies import Odds
 from consumer.policies.grid import Grid, Indices, build_grid
 from consumer.policies.lottery import FEW_ADS, Chances, Lottery
 from consumer.policies.slates import MOST_EXCLUDED, Group, Slates, build_slates
@@ -26,7 +27,7 @@ from consumer.wire.selections import Request, Selection
 _NEVER_SEEN = -1
 _CACHE_BYTES = 128 * 1024 * 1024
 _KEPT_LOTTERIES = 2000
-_OVERHEAD_ADS = 100
+OVERHEAD_ADS = 100
 """Working out any chances at all costs as much as this many more ads."""
 _QUICK_ADS = 2000
 """The chances among more ads than this take too long without a grid."""
@@ -81,11 +82,25 @@ class _Tables(NamedTuple):
 
 
 class Snapshot:
-    """For one thread, once it is made. Its generators pause whenever they have worked a while."""
+    """For one thread, once it is made. Its generators pause whenever they have worked a while.
 
-    def __init__(self, name: str, counts: Counts, budget: CacheBudget) -> None:
+    `odds` take the place of the counts' own. `chances` are theirs among the active ads, if known.
+    """
+
+    ahead_bytes = 0
+    """The size of what it worked out for contexts as it was made."""
+
+    def __init__(
+        self,
+        name: str,
+        counts: Counts,
+        budget: CacheBudget,
+        odds: Odds | None = None,
+        chances: Chances | None = None,
+    ) -> None:
         self.name = name
         self.counts = counts
+        self.odds = odds or counts.odds
         self.cached_bytes = 0
         self.used_tables = False
         self._budget = budget
@@ -98,13 +113,16 @@ class Snapshot:
         index = counts.index
         sides = (False, True) if self._holdout_per_mille else (False,)
         self._active = [
-            self._lottery(index.active_ads, index.active, held_out)
+            self._lottery(index.active_ads, index.active, held_out, None if held_out else chances)
             for held_out in (sides if index.active_ads else ())
         ]
         """The lottery among the active ads, for the policy's side and for the holdout's."""
 
-    def select_one(self, request: Request, dice: Dice) -> Selection:
-        """Answer a request with no `ads`, `exclude` or `count`. Raises SelectionError."""
+    def select_one(self, request: Request, dice: Dice) -> Selection | None:
+        """Answer a request with no `ads`, `exclude` or `count`, unless its context has to wait.
+
+        Raises SelectionError.
+        """
         held_out, mark = self._side(request, dice) if self._holdout_per_mille else (False, "")
         if not self._active:
             raise self._no_ads(request)
@@ -112,6 +130,13 @@ class Snapshot:
         each, cumulative, _ = lottery.chances
         won = bisect_right(cumulative, dice.random())
         return Selection(next(dice.ids) + mark, lottery.ads[won], each[won])
+
+    def for_request(self, request: Request) -> "Snapshot | None":
+        """Return the snapshot of the request's context. None means: `work_out`."""
+        return self
+
+    def work_out(self, request: Request) -> "Snapshot":
+        return self
 
     def order(self, request: Request, dice: Dice) -> Order | None:
         """Start on any request. None means: `build_tables`, then ask again.
@@ -193,11 +218,15 @@ class Snapshot:
         for _ in self._work_out_tables():
             pass
 
+    def warm_up_like(self, last: "Snapshot") -> None:
+        if last.used_tables:
+            self.warm_up()
+
     def forget(self) -> None:
         """Keep only what a plain request needs."""
         self._lotteries, self._tables, self.cached_bytes, self.used_tables = {}, None, 0, False
         self._worked_ads = 0
-        self.counts.odds.use_grid(None)
+        self.odds.use_grid(None)
         for lottery in self._active:
             lottery.forget()
 
@@ -205,12 +234,12 @@ class Snapshot:
     def _groups(self) -> list[Group] | None:
         """None where slates are of no use."""
         active = self.counts.index.active
-        return self.counts.odds.groups_of(active) if len(active) > FEW_ADS else None
+        return self.odds.groups_of(active) if len(active) > FEW_ADS else None
 
     def _needs_tables(self, ads: int) -> bool:
         """Count work on this many ads. Tables are due once such work has cost as much as they."""
-        self._worked_ads += ads + _OVERHEAD_ADS
-        due = self._worked_ads > 4 * (len(self.counts.index.ads) + 4 * _OVERHEAD_ADS)
+        self._worked_ads += ads + OVERHEAD_ADS
+        due = self._worked_ads > 4 * (len(self.counts.index.ads) + 4 * OVERHEAD_ADS)
         return not self.used_tables and (due or ads > _QUICK_ADS or self._tables is not None)
 
     def build_tables(self) -> Generator[None, None, _Tables]:
@@ -227,12 +256,12 @@ class Snapshot:
                 self, (grid.log_below.nbytes if grid else 0) + (slates.size_bytes if slates else 0)
             )
             self._tables, self.used_tables = tables, True
-            self.counts.odds.use_grid(grid)
+            self.odds.use_grid(grid)
         return tables
 
     def _work_out_tables(self) -> Iterator[None]:
         grid = slates = None
-        if shapes := self.counts.odds.drawn_shapes:
+        if shapes := self.odds.drawn_shapes:
             grid = yield from build_grid(*shapes)
         if grid and self._groups:
             slates = yield from build_slates(grid, self.counts.index.active, self._groups)
@@ -250,9 +279,11 @@ class Snapshot:
         self._budget.spend(self, 1500 + 100 * names)
         self._lotteries[key] = lottery
 
-    def _lottery(self, ads: list[str], rows: Indices, held_out: bool) -> Lottery:
-        odds = self.counts.odds
-        return Lottery(ads, rows, odds.held_out if held_out else odds.among, odds.is_even(held_out))
+    def _lottery(
+        self, ads: list[str], rows: Indices, held_out: bool, chances: Chances | None = None
+    ) -> Lottery:
+        divide = self.odds.held_out if held_out else self.odds.among
+        return Lottery(ads, rows, divide, self.odds.is_even(held_out), chances)
 
     def _side(self, request: Request, dice: Dice) -> tuple[bool, str]:
         """Whether the request is held out, and the mark that says so in its ids."""

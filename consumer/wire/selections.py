@@ -13,6 +13,13 @@ from consumer.wire import bounds
 RequestId = Annotated[str, Meta(max_length=limits.ID_LENGTH)] | int | None
 _Text = Annotated[str, Meta(max_length=limits.ID_LENGTH)]
 _Names = Annotated[tuple[Name | int, ...], Meta(max_length=limits.ADS_PER_CAMPAIGN)]
+_Context = Annotated[
+    dict[str, Any],
+    Meta(
+        description="Who the visitor is. Keys that are not the campaign's features are skipped.",
+        examples=[{"device": "phone", "country": "DE"}],
+    ),
+]
 
 
 class Request(Struct, omit_defaults=True, gc=False):
@@ -23,11 +30,10 @@ class Request(Struct, omit_defaults=True, gc=False):
     ads: _Names | None = None
     exclude: _Names | None = None
     user: _Text | int | None = None
-    context: dict[str, Any] | None = None
-    """It may hold anything. Only the campaign's features are read, and nothing else is kept."""
     fresh: bool = False
     deadline: Annotated[float, Meta(gt=0)] | None = None
     """When the sender stops waiting, in milliseconds since 1970."""
+    context: _Context | None = None
 
     @property
     def visitor(self) -> str | None:

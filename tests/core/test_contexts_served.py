@@ -1,0 +1,245 @@
+"""Requests with a context."""
+
+import json
+import time
+import tracemalloc
+from collections import Counter
+from decimal import Decimal
+from enum import Enum
+
+import numpy as np
+import pytest
+
+from consumer.campaigns import Rules
+from consumer.client.call import make_request
+from consumer.policies import Odds
+from consumer.policies.holds import Hold
+from consumer.serve import demand, segmented
+from consumer.serve.reporter import Reporter
+from consumer.views import segments
+from consumer.views.segments import Segments
+from consumer.wire import ids
+from consumer.wire.selections import encode
+from tests.core.test_dispatch import assert_frequencies_match, message
+from tests.core.test_requests import Serving
+from tests.core.visitors import add_cells, list_campaign, tastes
+
+ADS = list("abcde")
+MANY = [f"ad {number}" for number in range(40)]
+PHONE, DESKTOP = {"device": "phone", "country": "DE"}, {"device": "desktop", "country": "FR"}
+
+
+def serving_of(counting, ads=ADS, **rules):
+    list_campaign(counting, ads, **rules)
+    add_cells(counting, tastes(ads))
+    serving = Serving(counting)
+    serving.ask()
+    return serving
+
+
+def pages(serving, times, **fields):
+    replies = []
+    for _ in range(times // 100):
+        replies += serving.raw_all([message("home", **fields)] * 100)
+    return [reply["selections"] for _, reply in replies]
+
+
+def stated(serving, times=300, **fields):
+    return {first["ad"]: first["probability"] for first, *_ in pages(serving, times, **fields)}
+
+
+def at_once(serving, **fields):
+    """Whether a request is answered without waiting in the queue."""
+    answered = serving.answers.to([message("home", **fields)], time.monotonic())[1]
+    serving.raw_all([])
+    return bool(answered)
+
+
+def drawn(counting, context, ads):
+    """Each ad's share of the largest draws from the context's Betas."""
+    counts = counting.reader.counts("home")
+    model = Segments(counts)
+    rows = [counts.index.row_of.get(ad, -1) for ad in ads]
+    alpha, beta = model.factors.draws(model.index.values_of([tuple(context.values())]))
+    draws = np.random.default_rng(0).beta(alpha[0, rows], beta[0, rows], (40_000, len(ads)))
+    return dict(zip(ads, np.bincount(draws.argmax(1), minlength=len(ads)) / 40_000, strict=True))
+
+
+@pytest.mark.parametrize("ads", [ADS, MANY], ids=["few", "many"])
+@pytest.mark.parametrize("form", ["plain", "ads", "exclude", "count"])
+def test_each_form_draws_from_its_contexts_betas_with_true_probabilities(counting, ads, form):
+    serving = serving_of(counting, ads)
+    fields = {"ads": {"ads": [*ads[1:4], "new"]}, "exclude": {"exclude": ads[:1]}}
+    fields = (fields | {"count": {"count": 3}}).get(form, {})
+    eligible = [ad for ad in fields.get("ads", ads) if ad not in fields.get("exclude", ())]
+    for context in (PHONE, DESKTOP):
+        served, left = pages(serving, 3000, context=context, **fields), list(eligible)
+        for slot in range(fields.get("count", 1)):
+            chances = assert_frequencies_match([page[slot] for page in served])
+            truth = drawn(counting, context, left)
+            assert chances == pytest.approx({ad: truth[ad] for ad in chances}, abs=0.015)
+            left.remove(leader := max(chances, key=chances.get))
+            served = [page for page in served if page[slot]["ad"] == leader]
+
+
+def test_each_visitor_gets_what_such_visitors_like_and_a_stranger_what_all_do(counting):
+    serving = serving_of(counting)
+    assert sum(stated(serving, context=PHONE)[ad] for ad in "ab") > 0.95
+    assert sum(stated(serving, context={"device": " desktop "})[ad] for ad in "cd") > 0.95
+    anyone = stated(serving)
+    assert set("abcd") <= anyone.keys()
+    for device in ("watch", "", None, ["phone"], {"a": 1}, 7):
+        assert stated(serving, context={"device": device}).items() & anyone.items()
+
+
+def test_the_floor_and_the_holdout_apply_in_each_context(counting):
+    serving = serving_of(counting, floor=0.05, holdout=0.2)
+    sides = {"h200": [], "p200": []}
+    for _ in range(40):
+        # Each round's requests wait, since a changed campaign has worked out no context yet.
+        serving.refresher.entries["home"].snapshot.forget()
+        for (selection,) in pages(serving, 100, context=DESKTOP):
+            sides[ids.group_of(selection["id"])].append(selection)
+    assert len(sides["h200"]) == pytest.approx(800, abs=100)
+    assert assert_frequencies_match(sides["h200"]) == pytest.approx(dict.fromkeys(ADS, 0.2))
+    chances = assert_frequencies_match(sides["p200"])
+    assert [chances[ad] for ad in "abe"] == pytest.approx([0.05] * 3)
+
+
+@pytest.mark.parametrize("floor", [0, 0.02])
+@pytest.mark.parametrize("cap", [1, 0.1])
+@pytest.mark.parametrize("reasons", [[], ["unseen"], ["unseen", "silent"]])
+def test_many_contexts_at_once_get_the_chances_of_each_alone(floor, cap, reasons):
+    rng = np.random.default_rng(0)
+    impressions = np.array([5000, 10, 5000, 10, 5000, 5000, 5000.0])
+    holds = {row: Hold(reason, 200, 0, 0, 0) for row, reason in enumerate(reasons, 3)}
+    rules = Rules("adaptive", floor=floor, unproven_cap=cap)
+    odds = Odds(rules, impressions, impressions * 0.02, holds=holds)
+    alpha, beta = rng.uniform(10, 40, (30, 8)), np.full((30, 8), 1000.0)
+    eligible = np.array([0, 1, 3, 4, 5, 6])
+    alone = [odds.with_draws(*row).among(eligible) for row in zip(alpha, beta, strict=True)]
+    assert odds.among_each((alpha, beta), eligible) == pytest.approx(np.array(alone), abs=0.001)
+
+
+def test_a_held_ad_is_held_where_it_is_the_favourite(counting):
+    serving = serving_of(counting)
+    hold = Hold("unseen", 200, 0, 0, 0)
+    for _ in ("as it is asked for", "ahead"):
+        serving.reviewer.holds = {"home": dict.fromkeys("ab", hold)}
+        serving.refresh("home")
+        chances = assert_frequencies_match([s for (s,) in pages(serving, 3000, context=PHONE)])
+        assert chances["a"] + chances["b"] == pytest.approx(hold.share)
+        add_cells(counting, tastes(ADS, 100))
+
+
+def test_only_adaptive_chooses_by_context(counting):
+    serving = serving_of(counting, policy="thompson")
+    assert stated(serving, context=PHONE) == stated(serving, context=DESKTOP) == stated(serving)
+
+
+def test_counts_from_before_the_features_changed_and_under_merged_names_count(counting, adlever):
+    list_campaign(counting, ["a", "b", "c"], features=("device",))
+    add_cells(
+        counting,
+        [
+            ("a", {}, 1000, 10),
+            ("a", {"browser": "lynx"}, 200, 2),
+            ("b", {"device": "tv", "browser": "lynx"}, 30, 3),
+            ("typo", {"device": "tv"}, 4, 1),
+        ],
+    )
+    adlever("ads", "merge", "home", "typo", "b", "--yes")
+    counts = counting.reader.counts("home")
+    cells = Segments(counts).index.cells(counts.sums.counts)
+    found = zip(cells.values[:, 0], *cells[1:], strict=True)
+    assert sorted(found) == [(-1, 0, 1200, 12), (0, 1, 34, 4)]
+
+
+def test_a_refresh_reads_only_new_names_and_works_out_recent_contexts_ahead(counting, monkeypatch):
+    serving = serving_of(counting)
+    assert [at_once(serving, context=PHONE) for _ in range(2)] == [False, True]
+    read, values_in = [], segments.values_in
+    monkeypatch.setattr(segments, "values_in", lambda name: read.append(name) or values_in(name))
+    add_cells(counting, [("e", PHONE, 8000, 2000), ("e", {"device": "tv"}, 5, 0)])
+    serving.refresh("home")
+    assert len(read) == 1
+    assert (at_once(serving, context=PHONE), at_once(serving, context=DESKTOP)) == (True, False)
+    assert stated(serving, context=PHONE)["e"] > 0.9
+
+
+def test_a_first_seen_context_of_a_large_campaign_holds_up_no_known_one(counting):
+    ads = [f"ad {number}" for number in range(10_000)]
+    list_campaign(counting, ads)
+    add_cells(counting, [(ads[n], {"country": f"c{n}"}, 50, 1) for n in range(40)])
+    serving = Serving(counting)
+    serving.ask(context={"country": "c0"})
+    first_seen = [message("home", context={"country": f"c{n}"}) for n in range(1, 40)]
+    known = message("home", context={"country": "c0"}, exclude=["x"], request_id="known")
+    replies = [reply for _, reply in serving.raw_all([*first_seen, known])]
+    assert all(reply["selections"] for reply in replies)
+    assert [reply["request_id"] for reply in replies].index("known") < 10
+
+
+def test_new_values_share_one_entry_and_memory_stays_bounded(counting, monkeypatch):
+    monkeypatch.setattr(demand, "_MOST_NOTED", 100)
+    serving = serving_of(counting)
+
+    def ask(numbers):
+        return [at_once(serving, context={"device": "phone", "country": f"u{n}"}) for n in numbers]
+
+    assert ask(range(500)).count(False) == 1
+    tracemalloc.start()
+    ask(range(500, 6500))
+    held_bytes, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    # A batch of ids takes 42 kB, and keeping each value would take over 600 kB.
+    assert held_bytes < 100_000
+
+
+def test_known_contexts_are_forgotten_past_a_bound(counting, monkeypatch):
+    monkeypatch.setattr(segmented, "_MOST_CONTEXTS", 2)
+    serving = serving_of(counting)
+    contexts = [{"device": d, "country": c} for d in ("phone", "desktop") for c in ("DE", "FR")]
+    assert not any(at_once(serving, context=each) for each in [*contexts, contexts[0]])
+
+
+def test_a_context_changes_no_error(counting, adlever):
+    serving = serving_of(counting)
+    assert serving.ask(context=PHONE, exclude=ADS)["error"]["code"] == "no_eligible_ads"
+    adlever("ads", "pause", "home", *ADS)
+    serving.refresh("home")
+    assert serving.ask(context=DESKTOP)["error"]["code"] == "no_eligible_ads"
+    assert serving.ask(context=DESKTOP, ads=["new"])["selections"][0]["ad"] == "new"
+    assert "$.context" in serving.ask(context="phone")["error"]["message"]
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+def test_only_listed_features_are_summarised_for_doctor(counting, policy, monkeypatch):
+    monkeypatch.setattr(demand, "_MOST_NOTED", 10)
+    serving = serving_of(counting, policy=policy)
+    pages(serving, 100, context=PHONE | {"email": "private", "basket": [{"private": 1}]})
+    pages(serving, 100, context={"device": 7.0, "country": " "}, count=2)
+    for number in range(50):
+        serving.ask(context={"device": f"model {number}"})
+    assert "selections" in serving.raw(b'{"campaign": "home", "context": {"x": 1e999}}')[1]
+    Reporter(counting.store, serving.recorder, serving.refresher.entries).step()
+
+    summary = counting.store.requested.lately(time.time())["home"]
+    device, country = summary.features["device"], summary.features["country"]
+    assert (device.requests, device.given, country.given) == (252, 250, 100)
+    assert Counter(device.values).most_common(2) == [("phone", 100), ("7", 100)]
+    assert b"private" not in encode(summary)
+
+
+def test_a_client_sends_whatever_can_be_a_value_and_fails_on_nothing_else():
+    class Plan(Enum):
+        PAID = "paid"
+
+    sent = {"plan": Plan.PAID, "age": np.int64(3), "new": True, "price": Decimal("1.5")}
+    skipped = {"session": object(), "tags": ["a"], 3: "x", "huge": 10**400, "\ud800": 1}
+    request = make_request("home", 1, {"context": sent | skipped | {"text": "\ud800" * 10**6}})
+    context = json.loads(encode(request))["context"]
+    assert set(context.pop("text")) == {"?"}
+    assert context == {"plan": "paid", "age": 3, "new": True, "price": "1.5"}
+    with pytest.raises(TypeError, match="takes a mapping"):
+        make_request("home", 1, {"context": "phone"})
