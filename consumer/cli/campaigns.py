@@ -7,7 +7,7 @@ from consumer import limits
 from consumer.campaigns import POLICIES, Campaign
 from consumer.cli import campaign_file
 from consumer.cli.differences import describe_rule
-from consumer.cli.edits import NAME, edit_campaign, no_such_campaign
+from consumer.cli.edits import NAME, edit_campaign, no_such_campaign, not_chosen_by
 from consumer.cli.history import history, undo
 from consumer.cli.options import settings_options
 from consumer.cli.previews import Mode, approved, mode_options, previews_of, report
@@ -79,6 +79,8 @@ def set_rules(settings: Settings, campaign: str, as_json: bool, **given: Any) ->
         raise no_such_campaign(campaign)
     if not stored.ads:
         note(f"campaign {campaign!r} has no ads yet; `adlever ads add` lists some")
+    if advice := not_chosen_by(campaign, stored.rules):
+        note(advice)
     rules = asdict(stored.rules)
     if as_json:
         print_json({"campaign": campaign} | rules)

@@ -1,6 +1,7 @@
 """What the commands on campaigns and ads share."""
 
 import math
+import shlex
 import time
 from collections.abc import Callable, Iterable
 
@@ -8,7 +9,7 @@ import click
 from msgspec.structs import replace
 
 from consumer import times
-from consumer.campaigns import Campaign, check_name
+from consumer.campaigns import Campaign, Rules, check_name
 from consumer.errors import InputError
 from consumer.records import Record
 from consumer.repairs import check_not_merged
@@ -78,6 +79,16 @@ def _flag_s(flag: str, text: str, now_s: float) -> float:
         return times.parse_s(text, now_s)
     except InputError as error:
         raise InputError(f"{flag}: {error}") from None
+
+
+def not_chosen_by(campaign: str, rules: Rules) -> str | None:
+    """What to tell an operator whose campaign has features that its policy does not use."""
+    if not rules.features or rules.policy == "adaptive":
+        return None
+    return (
+        f"contexts are counted, but the policy {rules.policy} does not choose by them; "
+        f"`adlever campaigns set {shlex.quote(campaign)} --policy adaptive` does"
+    )
 
 
 def no_such_campaign(name: str) -> InputError:

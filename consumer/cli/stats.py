@@ -8,9 +8,17 @@ from msgspec.structs import asdict, replace
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.cli.campaign_file import Repairs
 from consumer.cli.differences import describe_exclusion
-from consumer.cli.edits import NAME, TIME_HELP, no_such_campaign, parse_span
+from consumer.cli.edits import NAME, TIME_HELP, no_such_campaign, not_chosen_by, parse_span
 from consumer.cli.figures import percent, rate_of
 from consumer.cli.options import settings_options
+from consumer.cli.stats_features import (
+    PERIODS,
+    PREFIX,
+    breakdown,
+    breakdown_as_json,
+    feature_named,
+    print_breakdown,
+)
 from consumer.cli.stats_lift import lift_as_json, print_lift
 from consumer.cli.stats_periods import periods_as_json, print_periods
 from consumer.ledger.periods import Resolution
@@ -19,11 +27,13 @@ from consumer.policies.holds import Hold
 from consumer.records import Record
 from consumer.settings import Settings
 from consumer.store import Store
-from consumer.terminal import json_option, print_json, print_table, say
+from consumer.terminal import json_option, note, print_json, print_table, say
 from consumer.times import format_end, format_s, format_span
-from consumer.views.counts import Counts
+from consumer.views.audience import chooses_by_context, traffic_shares
+from consumer.views.counts import AdIndex, Counts
 from consumer.views.reader import Reader
-from consumer.views.spans import by_period, covering, rows_by_ad, undated_left_out
+from consumer.views.segments import CellIndex
+from consumer.views.spans import by_period, covering, rows_by_ad, totals_by_tally, undated_left_out
 from consumer.views.standings import Standing, standings
 
 _HEADER = ["ad", "state", "impressions", "clicks", "rate", "95% interval", "best", "share"]
@@ -41,7 +51,11 @@ _WHY_HELD = {
 @click.argument("campaign", type=NAME, default=DEFAULT_CAMPAIGN)
 @click.option("--since", metavar="TIME", help=f"{TIME_HELP}.  [default: the beginning]")
 @click.option("--until", metavar="TIME", help="The first moment to leave out.  [default: now]")
-@click.option("--by", type=click.Choice(["hour", "day"]), help="Show each period, in UTC.")
+@click.option(
+    "--by",
+    metavar="hour|day|FEATURE",
+    help=f"Show each period in UTC, or each value of a feature. {PREFIX}day is a feature so named.",
+)
 @json_option
 @settings_options
 def stats(
@@ -54,9 +68,11 @@ def stats(
 ) -> None:
     """Show each ad's counts, its rate, its chance of being the best and its share of traffic.
 
-    With --since, --until or --by, show the counts of a span of time instead.
+    With --since, --until or --by, show the counts of a span of time, or who prefers what.
     """
-    if since is None and until is None and by is None:
+    if by is not None and by not in PERIODS:
+        _show_feature(Store(settings), campaign, since, until, by, as_json)
+    elif since is None and until is None and by is None:
         _show_standings(Store(settings), campaign, as_json)
     else:
         _show_span(Store(settings), campaign, since, until, by, as_json)
@@ -64,7 +80,7 @@ def stats(
 
 def _show_standings(store: Store, name: str, as_json: bool) -> None:
     counts = _existing(name, Reader(store, past=True).counts(name))
-    ads = list(standings(counts))
+    ads = _standings(store, name, counts)
     if as_json:
         print_json(_as_json(name, counts, ads))
         return
@@ -91,7 +107,9 @@ def _show_span(
     span = covering(history.rows, asked, int(time.time()))
     rows = rows_by_ad(history, counts.index, span, Resolution[(by or "year").upper()])
     rows, periods = by_period(rows, span) if by else (rows, None)
-    ads = _counted_in(rows, counts)
+    ads = _counted_in(rows, _standings(store, name, counts))
+    if by in record.campaign.rules.features:
+        note(f"these are periods; `--by {PREFIX}{by}` shows the feature of that name")
     if as_json:
         shown = {"since": format_end(span.since_s), "until": format_s(span.until_s), "by": by}
         listed = None if periods is None else periods_as_json(rows, periods, counts.index.ads)
@@ -103,9 +121,42 @@ def _show_span(
     print_table(_HEADER[:_COUNT_COLUMNS], (_row(each)[:_COUNT_COLUMNS] for each in ads), text=2)
     widened = " (widened to whole periods)" if span != asked else ""
     say(f"{name} {format_span(*span)}{widened}: {_totals(ads)}")
-    if at_s := undated_left_out(history.rows, span):
-        say(f"counts from before {format_s(at_s)} have no dates, and are left out")
+    _print_undated(undated_left_out(history.rows, span))
     _print_repairs(record)
+
+
+def _show_feature(
+    store: Store, name: str, since: str | None, until: str | None, by: str, as_json: bool
+) -> None:
+    record, reader = store.catalog.record(name), Reader(store, lift=False)
+    counts = _existing(name, reader.counts_under({name: record})[name])
+    feature = feature_named(by, name, record.campaign.rules)
+    counted, undated_s, when = None, None, ""
+    ends: dict[str, str | None] = {"since": None, "until": None}
+    if since is not None or until is not None:
+        history, asked = reader.history(name, record), parse_span(since, until)
+        span = covering(history.rows, asked, int(time.time()))
+        index = AdIndex(record, history.names, set())
+        counted = CellIndex(index), totals_by_tally(history, index, span)
+        undated_s = undated_left_out(history.rows, span)
+        ends = {"since": format_end(span.since_s), "until": format_s(span.until_s)}
+        when = f" {format_span(*span)}" + (" (widened to whole periods)" if span != asked else "")
+    shown = breakdown(store, name, counts, feature, counted)
+    if as_json:
+        print_json(breakdown_as_json(name, counts, shown) | ends)
+        return
+    print_breakdown(shown, only_counts=bool(counted))
+    say(f"{name}{when}: {shown.impressions:,} impressions, {shown.clicks:,} clicks")
+    _print_undated(undated_s)
+    _print_repairs(record)
+    if advice := not_chosen_by(name, record.campaign.rules):
+        say(advice)
+
+
+def _standings(store: Store, name: str, counts: Counts) -> list[Standing]:
+    names = [name] if chooses_by_context(counts) else []
+    requested = store.requested.lately(time.time(), names).get(name)
+    return list(standings(counts, traffic_shares(counts, requested)))
 
 
 def _existing(name: str, counts: Counts) -> Counts:
@@ -115,12 +166,12 @@ def _existing(name: str, counts: Counts) -> Counts:
     raise no_such_campaign(name)
 
 
-def _counted_in(rows: Rows, counts: Counts) -> list[Standing]:
+def _counted_in(rows: Rows, ads: list[Standing]) -> list[Standing]:
     """The ads as they stand now, but with the counts of these rows."""
-    sums = rows.by_tally(len(counts.index.ads)).astype(int).tolist()
+    sums = rows.by_tally(len(ads)).astype(int).tolist()
     return [
         replace(each, impressions=impressions, clicks=clicks, rate=rate_of(impressions, clicks))
-        for each, impressions, clicks in zip(standings(counts), *sums, strict=True)
+        for each, impressions, clicks in zip(ads, *sums, strict=True)
     ]
 
 
@@ -184,6 +235,11 @@ def _print_times(counts: Counts, ads: list[Standing]) -> None:
                 f"{policy} never forgets, and takes a pending click for a miss; "
                 "the policy `adaptive` allows for both"
             )
+
+
+def _print_undated(at_s: int | None) -> None:
+    if at_s:
+        say(f"counts from before {format_s(at_s)} have no dates, and are left out")
 
 
 def _print_repairs(record: Record) -> None:

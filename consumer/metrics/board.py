@@ -21,6 +21,7 @@ from consumer.campaigns import Campaign
 from consumer.errors import AdleverError
 from consumer.ledger.names import campaign_and_ad
 from consumer.metrics import catalogue
+from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
 from consumer.metrics.recorder import Report, Series
 from consumer.metrics.stored import UNLISTED_CAMPAIGNS, Sample, stored_samples
@@ -39,6 +40,7 @@ class Board:
     def __init__(self, store: Store, max_ads: int, *, counting: bool) -> None:
         self._store = store
         self._reader, self._reading = Reader(store), threading.Lock()
+        self._audiences = Audiences()
         self._max_ads = max_ads
         self._counting = counting
         self._lock = threading.Lock()
@@ -109,7 +111,9 @@ class Board:
         try:
             self._listed = self._store.catalog.campaigns()
             with self._reading:
-                samples = stored_samples(self._store, self._reader, self._listed, self._max_ads)
+                samples = stored_samples(
+                    self._store, self._reader, self._listed, self._max_ads, self._audiences
+                )
         except AdleverError:
             return [(catalogue.DEPENDENCY_UP, ("redis", "metrics"), 0)]
         if self._counting:

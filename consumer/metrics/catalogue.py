@@ -24,6 +24,7 @@ def _histogram(name: str, about: str, *buckets: float) -> Metric:
 
 
 _AD = ("campaign", "ad")
+_VALUE = ("campaign", "feature", "value")
 
 # What this worker did. These add up over replicas.
 IMPRESSIONS = _counter("impressions", "Impressions that this worker counted.", *_AD)
@@ -77,6 +78,16 @@ CLICKS_GAINED_LOW = _gauge(
     "clicks_gained_low", "Lower end of its always-valid interval.", "campaign"
 )
 CLICKS_GAINED_HIGH = _gauge("clicks_gained_high", "Upper end of that interval.", "campaign")
+FEATURE_IMPORTANCE = _gauge(
+    "feature_importance", "The share of clicks that choosing without it would lose.", *_VALUE[:2]
+)
+VALUE_VISITORS = _gauge("value_visitors", "The share of visitors who have the value.", *_VALUE)
+VALUE_CHANCE_OF_BEST = _gauge(
+    "value_chance_of_best", "The chance that an ad is best for those visitors.", *_VALUE, "ad"
+)
+VALUE_TRAFFIC_SHARE = _gauge(
+    "value_traffic_share", "The chance that an ad is selected for those visitors.", *_VALUE, "ad"
+)
 UNSEEN_ADS = _gauge(
     "unseen_ads", "Ads that are selected, but that no impression names.", "campaign"
 )

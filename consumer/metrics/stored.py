@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from consumer.campaigns import Campaign
 from consumer.metrics import catalogue
+from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
 from consumer.store import Store
 from consumer.store.unlisted import takes_ads_from_requests
@@ -20,12 +21,19 @@ UNLISTED_CAMPAIGNS = 100
 
 
 def stored_samples(
-    store: Store, reader: Reader, listed: dict[str, Campaign], max_ads: int
+    store: Store,
+    reader: Reader,
+    listed: dict[str, Campaign],
+    max_ads: int,
+    audiences: Audiences | None = None,
 ) -> list[Sample]:
     unlisted = sorted(store.counted_campaigns() - listed.keys())[:UNLISTED_CAMPAIGNS]
     campaigns = reader.counts_of([*listed, *unlisted])
     campaigns = {name: campaigns[name] for name in [*listed, *unlisted]}
-    readings = [*_of_campaigns(campaigns), *_of_ads(campaigns, max_ads), *_of_shards(store)]
+    audiences = audiences or Audiences()
+    audiences.update(campaigns, store.requested)
+    readings = [*_of_campaigns(campaigns), *_of_ads(campaigns, audiences, max_ads)]
+    readings += [*audiences.samples(max_ads), *_of_shards(store)]
     readings += _of_misnamed_ads(store, campaigns)
     return [(metric, labels, value) for metric, labels, value in readings if value is not None]
 
@@ -45,13 +53,13 @@ def _of_campaigns(campaigns: dict[str, Counts]) -> Iterator[_Reading]:
             yield catalogue.LIFT_HIGH, (name,), lift.high
 
 
-def _of_ads(campaigns: dict[str, Counts], max_ads: int) -> Iterator[_Reading]:
+def _of_ads(campaigns: dict[str, Counts], audiences: Audiences, max_ads: int) -> Iterator[_Reading]:
     """Active ads get series first, and the others share what room is left."""
     active = sum(len(counts.index.active) for counts in campaigns.values())
     room = {True: max_ads, False: max(0, max_ads - active)}
     left_out = sum(len(counts.index.ads) for counts in campaigns.values())
     for name, counts in campaigns.items():
-        for each in standings(counts) if any(room.values()) else ():
+        for each in standings(counts, audiences.shares(name)) if any(room.values()) else ():
             if room[each.state == "active"]:
                 room[each.state == "active"] -= 1
                 left_out -= 1

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.ledger import periods
 from consumer.ledger.history import History
@@ -62,6 +63,13 @@ def rows_by_ad(history: History, index: AdIndex, span: Span, least: Resolution) 
         rows = rows._replace(tally=places[rows.tally])
         parts.append(_lengthened(rows, np.maximum(rows.resolution, least)).summed())
     return concatenate(parts)
+
+
+def totals_by_tally(history: History, index: AdIndex, span: Span) -> NDArray[np.float64]:
+    """The span's impressions and clicks after repairs, with a column for each name."""
+    left_out = excluded(history.names, history.rows, index.record.exclusions)
+    rows = history.rows.where(periods.within(history.rows, *span) & ~left_out)
+    return rows.by_tally(len(history.names))
 
 
 def by_period(rows: Rows, span: Span) -> tuple[Rows, list[Period]]:

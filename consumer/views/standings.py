@@ -7,9 +7,10 @@ import numpy as np
 from msgspec import Struct
 
 from consumer.campaigns import Prior
-from consumer.policies import chance_of_best, interval
+from consumer.policies import FloatArray, chance_of_best, interval
 from consumer.policies.holds import SILENT_SHARE, Hold
 from consumer.times import format_s
+from consumer.views.audience import traffic_shares
 from consumer.views.counts import Counts
 
 
@@ -35,7 +36,8 @@ class Standing(Struct):
     """When its rate was seen to change."""
 
 
-def standings(counts: Counts) -> Iterator[Standing]:
+def standings(counts: Counts, share: FloatArray | None = None) -> Iterator[Standing]:
+    """`share` is `traffic_shares`, where it is known."""
     index = counts.index
     if not index.ads:
         return
@@ -43,7 +45,7 @@ def standings(counts: Counts) -> Iterator[Standing]:
     chances: dict[int, float] = {}
     shares: dict[int, float] = {}
     if len(active := index.active):
-        share = counts.odds.shares(active)
+        share = traffic_shares(counts) if share is None else share
         best = chance_of_best(alpha[active], beta[active])
         chances, shares = (
             dict(zip(active.tolist(), p.tolist(), strict=True)) for p in (best, share)

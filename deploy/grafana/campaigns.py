@@ -22,8 +22,10 @@ def campaigns() -> Dashboard:
         board("Campaigns", "What each ad earns, and how the policy shares out the traffic.")
         .with_variable(variable("campaign", "Campaign", rates))
         .with_variable(ads)
+        .with_variable(variable("feature", "Feature", f"adlever_feature_importance{{{_CAMPAIGN}}}"))
     )
-    for title, panels in {"Campaign": _campaign(), "Ads": _ads()}.items():
+    sections = {"Campaign": _campaign(), "Ads": _ads(), "Visitors": _visitors()}
+    for title, panels in sections.items():
         dashboard.with_row(Row(title))
         for panel in panels:
             dashboard.with_panel(panel)
@@ -141,6 +143,43 @@ def _ads() -> list:
             {"{{ad}}": _naming_others(f"{clicks} / ({impressions} > 0)")},
         ).interval("1m"),
     ]
+
+
+def _visitors() -> list:
+    importance = f"max by (feature) (adlever_feature_importance{{{_CAMPAIGN}}})"
+    visitors = f"max by (value) (adlever_value_visitors{{{_CAMPAIGN}, {chosen('feature')}}})"
+    best, share = (
+        f"max by (value, ad) (adlever_value_{name}{{{_ADS}, {chosen('feature')}}})"
+        for name in ("chance_of_best", "traffic_share")
+    )
+    panels = [
+        lines(
+            "Which features matter",
+            "The share of clicks that would be lost by choosing ads without each feature.",
+            "percentunit",
+            {"{{feature}}": importance},
+        ),
+        rows(
+            "Who prefers what",
+            "For the feature's 10 commonest values, the 5 ads that are likeliest to be best.",
+            "percentunit",
+            {"Chance of best": best, "Share": share},
+        ),
+        lines(
+            "Visitors by value",
+            "The share of visitors who have each of the feature's 10 commonest values.",
+            "percentunit",
+            {"{{value}}": visitors},
+            stacked=True,
+        ),
+        lines(
+            "Traffic share by value",
+            "The chance that an ad is selected for the visitors who have a value.",
+            "percentunit",
+            {"{{value}}: {{ad}}": share},
+        ),
+    ]
+    return [panel.no_value("Needs `adlever campaigns set --features`") for panel in panels]
 
 
 def _naming_others(query: str) -> str:

@@ -113,6 +113,20 @@ def _serving() -> list:
             "s",
             {"{{instance}}": _series("served_counts_age_seconds")},
         ),
+        lines(
+            "HTTP API requests",
+            "Requests that the API answered, by route and status.",
+            "reqps",
+            {"{{route}} {{status}}": f"sum by (route, status) ({_rate('api_requests_total')})"},
+            stacked=True,
+        ).no_value("Needs ADLEVER_API"),
+        lines(
+            "HTTP API events",
+            "Impressions and clicks that came through the API, and that Kafka acknowledged.",
+            "cps",
+            {"{{kind}}": f"sum by (kind) ({_rate('api_events_total')})"},
+            stacked=True,
+        ).no_value("Needs ADLEVER_API"),
     ]
 
 

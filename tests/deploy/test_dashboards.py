@@ -10,11 +10,14 @@ import pytest
 import yaml
 
 from producer_sim.stack import Process, Worker
+from tests.api.calling import Api, with_api
 from tests.deploy.conftest import DEPLOY, adlever, eventually, scrape
 from tests.deploy.grafana import FOLDER, SELECTOR, Viewer, panels
 from tests.deploy.prometheus import JOB, Prometheus
 
 DEPLOYMENT = "job=`${job:raw}`, namespace=`${namespace:raw}`, store=`${store:raw}`"
+LIKED = {'a "phone"': "a", "<tv>": "b"}
+SHOP_IMPRESSIONS, SHOP_CLICKS = 800, 120
 
 
 @dataclass
@@ -33,12 +36,18 @@ class Live:
 
 @pytest.fixture(params=[("all", "all"), ("ingest", "ingest", "serve", "serve")], ids="+".join)
 def live(request, compose, env, start_worker, tmp_path):
-    """What compose.yaml starts, by its own commands, with faster traffic and a mapped field."""
+    """What compose.yaml starts, by its own commands, with faster traffic and a mapped field.
+
+    A second campaign has features, and its events come through the API.
+    """
     env = env | {"ADLEVER_FIELDS": "campaign=slot"}
     adlever(env, *compose["topics"]["command"])
     campaign = compose["demo-campaign"]
     adlever(env, *campaign["command"][:-1], campaign["volumes"][0]["source"])
-    workers = [start_worker(env, role, wait=False) for role in request.param]
+    adlever(env, "ads", "add", "shop", "a", "b")
+    adlever(env, "campaigns", "set", "shop", "--policy=adaptive", "--features=device")
+    workers = [start_worker(env, role, wait=False) for role in request.param[:-1]]
+    workers.append(start_worker(with_api(env), request.param[-1], wait=False))
     command = [sys.executable, "-m", "producer_sim", *compose["simulator"]["command"]]
     command += ["--pace=500", "--json"]
     with ExitStack() as stack:
@@ -46,7 +55,19 @@ def live(request, compose, env, start_worker, tmp_path):
         for worker in workers:
             worker.wait_until_ready()
         replay = stack.enter_context(Process("The replay", command, tmp_path / "replay.log", env))
+        visit_the_shop(Api.of(workers[-1]))
         yield Live(request.param, workers, prometheus, replay)
+
+
+def visit_the_shop(api):
+    shown = [
+        {"id": f"{device}{ad}{n}", "campaign": "shop", "ad": ad, "context": {"device": device}}
+        for device in LIKED
+        for ad in "ab"
+        for n in range(SHOP_IMPRESSIONS // 4)
+    ]
+    clicked = (f"{device}{ad}{n}" for device, ad in LIKED.items() for n in range(SHOP_CLICKS // 2))
+    api.post("/v1/events", {"impressions": shown, "clicks": [{"id": id} for id in clicked]}, 200)
 
 
 # The SDK would rather build its newer schema, which older Grafanas cannot load.
@@ -76,14 +97,16 @@ def test_the_queries_have_data_during_a_replay_and_end_at_its_tally(live):
     (printed,) = (line for line in live.replay.log().splitlines() if line.startswith("{"))
     tally = json.loads(printed)["campaigns"]["demo"]
     eventually(lambda: check_panels_equal(live, tally))
+    eventually(lambda: check_the_shop(live))
     eventually(lambda: check_replicas_are_not_multiplied(live))
 
 
 def check_panels_have_data(live):
     live.replay.check()
-    viewer = live.viewer()
+    demo, shop = live.viewer(), live.viewer(campaign="shop")
     for panel in panels():
         for target in panel["targets"]:
+            viewer = shop if "feature" in target["expr"] else demo
             query = viewer.filled(target["expr"])
             now, lately = live.prometheus.now, live.prometheus.lately
             values = now(query).values() if target["instant"] else lately(query)
@@ -94,7 +117,8 @@ def check_variables_offer_choices(live):
     offered = live.viewer().offered
     ads = json.loads((DEPLOY / "demo-campaign.json").read_text())["campaigns"]["demo"]["ads"]
     assert (offered["job"], offered["namespace"]) == ([JOB], [])
-    assert (offered["campaign"], offered["ad"]) == (["demo"], sorted(ads))
+    assert (offered["campaign"], offered["ad"]) == (["demo", "shop"], sorted(ads))
+    assert live.viewer(campaign="shop").offered["feature"] == ["device"]
 
 
 def check_rules_read_real_series(live):
@@ -131,7 +155,16 @@ def check_panels_equal(live, tally):
     assert live.shown("Impressions", as_total=True) == {(): shown}
     assert live.shown("Clicks", as_total=True) == {(): clicks}
     outcomes = live.shown("Events by outcome", as_total=True)
-    assert (outcomes["impression", "counted"], outcomes["click", "counted"]) == (shown, clicks)
+    assert outcomes["impression", "counted"] == shown + SHOP_IMPRESSIONS
+    assert outcomes["click", "counted"] == clicks + SHOP_CLICKS
+
+
+def check_the_shop(live):
+    best = live.shown("Who prefers what", campaign="shop")
+    assert {key for key in best if best[key] > 0.9} == {(ad, by) for by, ad in LIKED.items()}
+    assert live.shown("Which features matter", campaign="shop")["device",] > 0.1
+    events = live.shown("HTTP API events", as_total=True)
+    assert events == {("impression",): SHOP_IMPRESSIONS, ("click",): SHOP_CLICKS}
 
 
 def check_replicas_are_not_multiplied(live):
