@@ -27,3 +27,9 @@ def value_text(value: object) -> str:
     if isinstance(value, int | float):
         return str(value).removesuffix(".0")[: limits.FEATURE_VALUE_LENGTH]
     return MISSING
+
+
+def sendable_text(value: object) -> str:
+    """As `value_text`, but text that is not UTF-8, or has half a surrogate pair, is missing."""
+    text = value_text(value)
+    return text if text.isascii() or text == text.encode(errors="ignore").decode() else MISSING

@@ -1,5 +1,6 @@
 """OpenFeature's remote evaluation protocol. A flag is a campaign, and its value is an ad."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -11,6 +12,7 @@ from consumer.api.selections import Selections
 from consumer.campaigns import Name
 from consumer.errors import SelectionError
 from consumer.wire import bounds
+from consumer.wire.mending import decode_mended
 from consumer.wire.selections import Request, encode
 
 BULK_PATH = "/ofrep/v1/evaluate/flags"
@@ -38,6 +40,7 @@ class _Attributes(Struct):
     context: dict[str, Any] | None = None
 
 
+_OWN_KEYS = Context.__struct_encode_fields__
 _decode = msgspec.json.Decoder(Evaluation).decode
 _decode_attributes = msgspec.json.Decoder(_Attributes, float_hook=float).decode
 
@@ -85,7 +88,13 @@ def _request(campaign: str, body: bytes) -> Request:
         excess := bounds.excess(body, limits.REQUEST_BYTES)
     ):
         raise ValueError(excess[1])
-    body = body or b"{}"
+    try:
+        return _decoded(campaign, body or b"{}")
+    except ValueError as error:
+        return decode_mended(partial(_decoded, campaign), body, error, _OWN_KEYS)
+
+
+def _decoded(campaign: str, body: bytes) -> Request:
     context = _decode(body).context or Context()
     return Request(
         campaign=campaign,

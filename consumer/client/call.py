@@ -12,12 +12,12 @@ from uuid import UUID
 import msgspec
 
 from consumer import limits
+from consumer.contexts import sendable_text
 from consumer.errors import SelectionError
 from consumer.wire.selections import Reply, Request
 
 DEFAULT_TIMEOUT_S = 1.0
 _MAX_PATIENCE_S = 0.25
-_SENT_LENGTH = 4 * limits.FEATURE_VALUE_LENGTH
 _LONGEST_NUMBER = 10**limits.NAME_LENGTH
 _SPELLED = {UUID, Decimal, date, datetime}
 
@@ -83,24 +83,18 @@ def make_request(campaign: str, slots: int, options: Options) -> Request:
     return Request(campaign=campaign, count=None if slots == 1 else slots, **fields)
 
 
-def _flat(context: object) -> dict[str, object]:
+def _flat(context: object) -> dict[str, str]:
     """Leave out what can be no feature's value, so that it cannot fail the request."""
     if not isinstance(context, Mapping):
         raise TypeError(f"context takes a mapping, not a {type(context).__name__}")
     keys = (key for key in context if isinstance(key, str) and key.isprintable())
-    return {str.__str__(key): v for key in keys if (v := _scalar(context[key])) is not None}
+    return {str.__str__(key): text for key in keys if (text := _text(context[key]))}
 
 
-def _scalar(value: object) -> object:
+def _text(value: object) -> str:
     """An enum, a UUID, a date or a Decimal goes as it would in JSON."""
-    if isinstance(value, str):
-        return value.strip()[:_SENT_LENGTH].encode(errors="replace").decode()
-    if isinstance(value, bool):
-        return value
-    if isinstance(value, Integral):
-        return int(value) if abs(int(value)) < _LONGEST_NUMBER else None
-    if isinstance(value, float):
-        return float(value)
     if isinstance(value, Enum):
-        return _scalar(value.value)
-    return msgspec.to_builtins(value) if type(value) in _SPELLED else None
+        value = value.value
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        value = int(value) if abs(int(value)) < _LONGEST_NUMBER else None
+    return sendable_text(msgspec.to_builtins(value) if type(value) in _SPELLED else value)

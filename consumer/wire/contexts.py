@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from consumer import limits
-from consumer.contexts import MISSING, Context, value_text
+from consumer.contexts import Context, sendable_text
 from consumer.wire import paths
 from consumer.wire.documents import read_json
 from consumer.wire.fields import Fields
@@ -74,7 +74,7 @@ class ContextReader(Generic[_T]):
             return self._of(None)
 
     def _of(self, record: Any) -> _T:
-        return self._convert(tuple([_text(lookup(record)) for lookup in self._lookups]))
+        return self._convert(tuple([sendable_text(lookup(record)) for lookup in self._lookups]))
 
 
 class _Cache(dict[bytes, _T]):
@@ -98,7 +98,11 @@ def with_context(record: bytes, fields: Fields, context: Mapping[str, object]) -
     """
     document = msgspec.json.decode(record)
     for key, value in context.items():
-        if len(key) <= limits.FEATURE_NAME_LENGTH and key.isprintable() and (text := _text(value)):
+        if (
+            len(key) <= limits.FEATURE_NAME_LENGTH
+            and key.isprintable()
+            and (text := sendable_text(value))
+        ):
             _place(document, fields.path_of(key), value if isinstance(value, int) else text)
     longer = _encode(document)
     return longer if len(longer) <= limits.EVENT_BYTES else record
@@ -109,12 +113,6 @@ def _place(node: Any, path: Path, value: object) -> None:
         if type(node := node.setdefault(step, {})) is not dict:
             return
     node.setdefault(path[-1], value)
-
-
-def _text(value: object) -> str:
-    """Text that is not UTF-8, or has half a surrogate pair, is missing."""
-    text = value_text(value)
-    return text if text.isascii() or text == text.encode(errors="ignore").decode() else MISSING
 
 
 def _pruner(wanted: list[Path]) -> Callable[[bytes], Any] | None:

@@ -1,5 +1,6 @@
 """Requests for a selection, and their replies."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -9,6 +10,7 @@ from consumer import limits
 from consumer.campaigns import Name
 from consumer.errors import SelectionError
 from consumer.wire import bounds
+from consumer.wire.mending import decode_mended
 
 RequestId = Annotated[str, Meta(max_length=limits.ID_LENGTH)] | int | None
 _Text = Annotated[str, Meta(max_length=limits.ID_LENGTH)]
@@ -88,7 +90,14 @@ def decode_request(message: bytes, *, strict: bool = False) -> Request:
     try:
         return (_decode_strictly if strict else _decode_request)(message)
     except ValueError as error:
-        raise SelectionError("invalid_request", str(error)) from None
+        return _mended(_decode_strictly if strict else _decode_request, message, error)
+
+
+def _mended(decode: Callable[[bytes], Request], message: bytes, error: ValueError) -> Request:
+    try:
+        return decode_mended(decode, message, error)
+    except ValueError as last:
+        raise SelectionError("invalid_request", str(last)) from None
 
 
 def salvage_request(message: bytes) -> Request:

@@ -1,5 +1,6 @@
 """Requests with a context."""
 
+import gc
 import json
 import time
 import tracemalloc
@@ -10,8 +11,10 @@ from enum import Enum
 import numpy as np
 import pytest
 
+from consumer.api import ofrep
 from consumer.campaigns import Rules
 from consumer.client.call import make_request
+from consumer.errors import SelectionError
 from consumer.policies import Odds
 from consumer.policies.holds import Hold
 from consumer.serve import demand, segmented
@@ -19,7 +22,7 @@ from consumer.serve.reporter import Reporter
 from consumer.views import segments
 from consumer.views.segments import Segments
 from consumer.wire import ids
-from consumer.wire.selections import encode
+from consumer.wire.selections import decode_request, encode
 from tests.core.test_dispatch import assert_frequencies_match, message
 from tests.core.test_requests import Serving
 from tests.core.visitors import add_cells, list_campaign, tastes
@@ -190,6 +193,7 @@ def test_new_values_share_one_entry_and_memory_stays_bounded(counting, monkeypat
     assert ask(range(500)).count(False) == 1
     tracemalloc.start()
     ask(range(500, 6500))
+    gc.collect()  # It empties the free lists.
     held_bytes, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     # A batch of ids takes 42 kB, and keeping each value would take over 600 kB.
@@ -231,15 +235,35 @@ def test_only_listed_features_are_summarised_for_doctor(counting, policy, monkey
     assert b"private" not in encode(summary)
 
 
+@pytest.mark.parametrize(
+    "odd", [b"NaN", b"[-Infinity]", b'"\\ud83d"', b'"\xff"', b'"a\nb"', b"1e999"]
+)
+def test_nothing_in_a_context_spoils_a_request(odd):
+    body = b'{"context": {"device": "phone", "odd": %b, "exclude": ["a"]}}' % odd
+    assert decode_request(body, strict=True).context["device"] == "phone"
+    flag = ofrep._request("home", body)
+    assert (flag.context["device"], flag.exclude) == ("phone", ("a",))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b'{"context": {}, "count": NaN}', b'{"context": NaN}', b'["context", NaN]', b'"context'],
+)
+def test_a_request_is_mended_nowhere_but_in_its_context(body):
+    with pytest.raises(SelectionError, match="invalid_request"):
+        decode_request(body)
+
+
 def test_a_client_sends_whatever_can_be_a_value_and_fails_on_nothing_else():
     class Plan(Enum):
         PAID = "paid"
 
     sent = {"plan": Plan.PAID, "age": np.int64(3), "new": True, "price": Decimal("1.5")}
-    skipped = {"session": object(), "tags": ["a"], 3: "x", "huge": 10**400, "\ud800": 1}
-    request = make_request("home", 1, {"context": sent | skipped | {"text": "\ud800" * 10**6}})
+    skipped = {"session": object(), "tags": ["a"], 3: "x", "huge": 10**400, "\ud800": "a"}
+    skipped |= {"half": "\ud800"}
+    request = make_request("home", 1, {"context": sent | skipped | {"text": "é" * 10**6}})
     context = json.loads(encode(request))["context"]
-    assert set(context.pop("text")) == {"?"}
-    assert context == {"plan": "paid", "age": 3, "new": True, "price": "1.5"}
+    assert context.pop("text") == "é" * 64
+    assert context == {"plan": "paid", "age": "3", "new": "true", "price": "1.5"}
     with pytest.raises(TypeError, match="takes a mapping"):
         make_request("home", 1, {"context": "phone"})
