@@ -9,6 +9,7 @@ import click
 
 from benchmarks import (
     api,
+    contexts,
     evaluate,
     ingest,
     latency,
@@ -30,6 +31,7 @@ Benchmark = Callable[[Bench, Sheet], None]
 TARGETS: dict[str, Benchmark] = {
     "ingest": ingest.on_kafka_python,
     "ingest-fast": ingest.on_librdkafka,
+    "ingest-features": contexts.ingest,
     "release": release.ingest,
     "memory": memory.growing,
     "memory-expiring": memory.expiring,

@@ -1,13 +1,16 @@
 """Seeded impressions, clicks and duplicates, and the counts that they should come to."""
 
+import json
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import product
 from random import Random
 
 from consumer.campaigns import Rules
+from consumer.ledger.names import tally_name
 from consumer.wire import ids
 
 Tally = dict[tuple[str, str], tuple[int, int]]
@@ -29,6 +32,8 @@ class Shape:
     ads: int = 10
     """In each campaign."""
     rules: Rules = Rules()
+    feature_values: tuple[int, ...] = ()
+    """How many values each of the rules' features has. Every context is as likely as another."""
     rfc3339: bool = False
     numeric_ids: bool = False
     padding_bytes: int = 0
@@ -42,6 +47,15 @@ class Shape:
     def ad_names(self) -> list[str]:
         return [f"banner-{number:05}" for number in range(self.ads)]
 
+    @property
+    def contexts(self) -> list[dict[str, str]]:
+        """With no `feature_values`, only the empty one."""
+        widths = dict(zip(self.rules.features, self.feature_values, strict=False))
+        values = (
+            [f"{feature[0]}{n:02}" for n in range(width)] for feature, width in widths.items()
+        )
+        return [dict(zip(widths, each, strict=True)) for each in product(*values)]
+
 
 class Traffic:
     def __init__(self, shape: Shape) -> None:
@@ -49,6 +63,11 @@ class Traffic:
         ads = shape.ad_names
         self._pairs = [(campaign, ad) for campaign in shape.campaign_names for ad in ads]
         self._named = [f'"campaign": "{name}", "ad": "{ad}"'.encode() for name, ad in self._pairs]
+        self._contexts = [
+            b', "context": %b' % json.dumps(each).encode() if each else b""
+            for each in shape.contexts
+        ]
+        self._by_context = Counter[tuple[int, int]]()
         self._impressions = [0] * len(self._pairs)
         self._clicks = [0] * len(self._pairs)
         self._random = Random(0)
@@ -63,6 +82,16 @@ class Traffic:
         counts = zip(self._impressions, self._clicks, strict=True)
         return {pair: both for pair, both in zip(self._pairs, counts, strict=True) if any(both)}
 
+    def cells(self) -> Counter[bytes]:
+        """The impressions that have a context, by the name of their tally."""
+        contexts = self.shape.contexts
+        return Counter(
+            {
+                tally_name(*self._pairs[pair], "", contexts[context].items()): count
+                for (pair, context), count in self._by_context.items()
+            }
+        )
+
     def records(self, count: int) -> Iterator[Record]:
         """Yield the next `count` events, stamped with the present time."""
         draw, later = self._random.random, self._later
@@ -75,7 +104,7 @@ class Traffic:
                 yield record
                 continue
             key, pair = self._new_id(), int(draw() * len(self._pairs))
-            record = False, key, impression % (key, self._named[pair])
+            record = False, key, impression % (key, self._named[pair] + self._new_context(pair))
             if draw() < _DUPLICATE_SHARE:
                 later.append((record, None))
             if draw() < _CLICK_RATES[pair % len(_CLICK_RATES)]:
@@ -84,6 +113,13 @@ class Traffic:
                     later.append((later[-1][0], None))
             self._impressions[pair] += 1
             yield record
+
+    def _new_context(self, pair: int) -> bytes:
+        if not self.shape.feature_values:
+            return b""
+        context = self._random.randrange(len(self._contexts))
+        self._by_context[pair, context] += 1
+        return self._contexts[context]
 
     def _new_id(self) -> bytes:
         if self.shape.numeric_ids:

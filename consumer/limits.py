@@ -17,10 +17,13 @@ FEATURE_VALUE_LENGTH = 64
 # These hold for each campaign. Its history always keeps the newest entry, however large.
 EXCLUSIONS = 100
 MERGES = 1000
+CELLS_PER_CAMPAIGN = 200_000
 HISTORY_ENTRIES = 500
 HISTORY_BYTES = 2 * 1024 * 1024
 
 # These hold for each shard. Listed ads are counted even when there is no room for unlisted ones.
 TALLIES = 200_000
 CLOSED_TALLIES = 600_000
+OPEN_PAGES = 16_384
+CLOSED_PAGES = 4096
 WAITING_CLICKS_PER_ID = 64

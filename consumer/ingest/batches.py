@@ -32,7 +32,7 @@ class Batch:
     runs: list[Run] = field(default_factory=list)
     events: Events = field(default_factory=lambda: join_events([]))
     names: list[bytes] = field(default_factory=list)
-    """The tally names that the impressions refer to."""
+    """The tally names that the impressions refer to. A name may be here many times."""
     positions: Positions = field(default_factory=dict)
     """Where each partition stands once this batch is counted."""
     exact_arrivals: bool = True
@@ -89,7 +89,6 @@ class Batcher:
         """Moves the cursors past the runs."""
         now_s = int(time.time())
         batch = Batch()
-        numbers: dict[bytes, int] = {}
         impressions: list[Events] = []
         clicks: list[Events] = []
         for topic in dict.fromkeys(run.partition.topic for run in runs):
@@ -107,8 +106,8 @@ class Batcher:
                 if columns.ads is None:
                     clicks.append(events)
                 else:
-                    names = self._namer.names(columns, records.values, decoded.documents)
-                    events["name"] = _numbered(names, numbers)
+                    events["name"] = np.arange(len(events)) + len(batch.names) + 1
+                    batch.names += self._namer.names(columns, records.values, decoded.documents)
                     batch.exact_arrivals &= all(run.stamped_by_broker for run in records.runs)
                     impressions.append(events)
             for row, reason, message in decoded.invalid:
@@ -125,7 +124,7 @@ class Batcher:
             cursor.advance(run, now_s, stragglers=stragglers)
             batch.positions[run.partition] = cursor.position
         # Impressions go first only because a click is then spared the wait.
-        batch.events, batch.names = join_events(impressions + clicks), list(numbers)
+        batch.events = join_events(impressions + clicks)
         return batch
 
     def times(self, run: Run, arrived_by_s: int) -> tuple[Integers, Integers]:
@@ -137,10 +136,3 @@ class Batcher:
             is_event[records.rows(columns.rows)] = True
         times_s = (records.ts_ms(decoded, arrived_by_s)[is_event] // 1000).clip(0, arrived_by_s)
         return records.offsets[is_event], times_s.astype(np.int64)
-
-
-def _numbered(names: list[bytes], numbers: dict[bytes, int]) -> NDArray[np.uint16]:
-    """Return the number of each name, adding new ones to `numbers`."""
-    for name in dict.fromkeys(names):
-        numbers.setdefault(name, len(numbers) + 1)
-    return np.fromiter(map(numbers.__getitem__, names), np.uint16, len(names))

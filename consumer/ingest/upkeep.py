@@ -82,8 +82,7 @@ class Upkeep:
             self._rested_s = time.monotonic() + (time.thread_time() - started_s) / _CPU_SHARE
 
     def _tidy(self) -> None:
-        closed = max(ledger.shard.closed_tallies() for ledger in self._ledgers)
-        resets.purge(self._store, crowded=closed > limits.CLOSED_TALLIES)
+        resets.purge(self._store, crowded=any(_is_crowded(each.shard) for each in self._ledgers))
         spares.drop_expired(self._store)
 
     def _attempt(self, job: str, work: Callable[[], None]) -> None:
@@ -98,6 +97,11 @@ class Upkeep:
 
     def _is_stuck(self, job: str) -> bool:
         return time.monotonic() > self._failing_since_s[job] + _PATIENCE_S
+
+
+def _is_crowded(shard: Shard) -> bool:
+    closed_pages = shard.state().closed_pages
+    return shard.closed_tallies() > limits.CLOSED_TALLIES or closed_pages > limits.CLOSED_PAGES
 
 
 def _is_due(state: ShardState) -> bool:

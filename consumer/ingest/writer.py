@@ -23,12 +23,15 @@ from consumer.redis.link import checked, pack, pack_publish
 from consumer.store import Store
 from consumer.store.count_call import CountCall
 from consumer.store.events import Events, by_part, shard_of
+from consumer.store.known_slots import KnownSlots
 from consumer.store.scripts import Script, script
 from consumer.store.shard import Positions, Shard, lowest
 
 _MOST_EVENTS_A_CALL = 3000
 """What Lua can unpack. Copies of one id all go to one shard, so this bounds a whole batch."""
 
+_KNOWN_SLOTS = 400_000
+"""Over all shards."""
 _PLACE = attrgetter("offset", "watermark_s")
 _BUCKETS_A_SWEEP = 250
 _SHORT_CALL, _SHORT_SWEEP = 200, 50
@@ -60,7 +63,7 @@ class Receipt:
     """What Redis did, summed over the shards."""
 
     gains: list[Any] = field(default_factory=list)
-    """Flat triples: tally name, impressions counted, clicks counted."""
+    """Flat triples: a tally name with no context, impressions counted, clicks counted."""
     delays_ms: list[int] = field(default_factory=list)
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     overdrawn: bool = False
@@ -78,7 +81,7 @@ class Writer:
         self._shards: list[_ShardWriter] = []
         try:
             for shard in shards:
-                self._shards.append(_ShardWriter(store, shard, constants))
+                self._shards.append(_ShardWriter(store, shard, constants, len(shards)))
         except BaseException:
             self.close()
             raise
@@ -158,7 +161,7 @@ class _Shipment:
 
 
 class _ShardWriter:
-    def __init__(self, store: Store, shard: Shard, constants: dict[str, Any]) -> None:
+    def __init__(self, store: Store, shard: Shard, constants: dict[str, Any], shards: int) -> None:
         self.shard = shard
         self.link = store.server.link(shard.keys.state)
         self.positions: Positions = {}
@@ -170,15 +173,14 @@ class _ShardWriter:
         self._busy_due_s = -math.inf
         self._store = store
         self._constants = constants
+        self._known = KnownSlots(_KNOWN_SLOTS // shards)
         self._staged = self._sent = _Shipment()
 
     def stage(self, batch: Batch, events: Events, sweep: bool, urgent: bool) -> None:
         staged = self._staged = _Shipment(sweep=sweep)
         if batch.positions:
             staged.call = self._call_for(batch, events)
-            staged.commands = self._packed(
-                staged.call.script, *staged.call.arguments(self._constants)
-            )
+            staged.commands = self._packed_call(staged.call)
         if sweep:
             window_s = self._constants["window_s"]
             stride_s = 1 if urgent else max(1, window_s // _SWEEPS_A_WINDOW)
@@ -206,13 +208,14 @@ class _ShardWriter:
         if call := sent.call:
             while not self._accepted(call, reply, refuse):
                 receipt.overdrawn |= call.overdraft
-                self.link.send(self._packed(call.script, *call.arguments(self._constants)))
+                self.link.send(self._packed_call(call))
                 reply = self.link.next_reply()
             self.positions |= call.after
-            _, gains, delays_ms, duplicate_impressions, duplicate_clicks, late = reply
-            receipt.gains += gains
+            _, versions, slots, duplicates, click_gains, delays_ms, duplicate_clicks, late = reply
+            self._known.learn(call.lookup, versions, slots)
+            receipt.gains += call.lookup.gains(duplicates) + click_gains
             receipt.delays_ms += delays_ms
-            receipt.outcomes["impression", "duplicate"] += duplicate_impressions
+            receipt.outcomes["impression", "duplicate"] += len(duplicates)
             receipt.outcomes["click", "duplicate"] += duplicate_clicks
             receipt.outcomes["click", "late"] += late
 
@@ -249,6 +252,9 @@ class _ShardWriter:
         match checked(reply):
             case [b"moved"]:
                 raise MovedError
+            case [b"stale"]:
+                self._known.forget()
+                return False
             case [b"full"]:
                 raise FullError
             case [b"no_room", numbers]:
@@ -262,13 +268,17 @@ class _ShardWriter:
         return True
 
     def _admit_listed(self, call: CountCall, numbers: list[int], refuse: Refuse) -> None:
-        ads = {number: campaign_and_ad(call.names[number - 1]) for number in numbers}
+        unknown_ads = call.unknown_ads
+        ads = {unknown_ads[n - 1]: campaign_and_ad(unknown_ads[n - 1]) for n in numbers}
         campaigns = self._store.catalog.campaigns(list({campaign for campaign, _ in ads.values()}))
         listed = {n for n, (c, ad) in ads.items() if c in campaigns and ad in campaigns[c].ads}
-        call.admitted |= {call.names[number - 1] for number in listed}
-        if (unlisted := np.isin(call.events["name"], list(ads.keys() - listed))).any():
+        call.admitted |= listed
+        if (unlisted := call.lookup.of_ads(ads.keys() - listed)).any():
             refuse(call.events[unlisted], "too_many_ads", _NO_ROOM)
             call.keep(call.events[~unlisted])
+
+    def _packed_call(self, call: CountCall) -> bytes:
+        return self._packed(call.script, *call.arguments(self._constants, self._known))
 
     def _packed(self, its_script: Script, *args: bytes | int) -> bytes:
         keys = self.shard.keys

@@ -118,17 +118,17 @@ class Rebuild:
 
     def _reconcile(self, campaign: str, snapshot: Snapshot, ledgers: list[Ledger]) -> Change:
         old, record = snapshot.of(campaign), snapshot.record(campaign)
-        recounted = {
-            ledger: each
+        recounted = [
+            (ledger, each)
             for ledger in ledgers
             for each in ledger.read({campaign: 0})[campaign]
             if not each.closed_ms
-        }
-        new = combined(ledger.history([each]) for ledger, each in recounted.items())
+        ]
+        new = combined(ledger.history([each]) for ledger, each in recounted)
         until_s = reconcile.kept_until_s(old.current, new, self.kept_until_s, int(time.time()))
         kept = old.current.where(old.current.rows.start_s < until_s)
         if kept.names:
-            for ledger, each in recounted.items():
+            for ledger, each in recounted:
                 folding.drop_rows(ledger, each, until_s)
             closed_ms = max(int(time.time() * 1000), record.reset_ms + 1)
             folding.adopt(self._shards[0], campaign, kept, closed_ms)

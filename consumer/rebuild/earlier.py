@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.ingest.batches import Batch
-from consumer.ledger.names import SEPARATOR, SET_ASIDE, campaign_and_ad, tally_name
+from consumer.ledger.names import SEPARATOR, SET_ASIDE, campaign_and_ad, plain_name, tally_name
 from consumer.partitions import Extent, Partition
 from consumer.rebuild.snapshot import Snapshot
 from consumer.records import Reset, place_of
 from consumer.settings import Settings
 from consumer.store import folding
-from consumer.store.events import keep_names, shard_of
+from consumer.store.events import distinct_names, keep_names, shard_of
 from consumer.store.ledger import Ledger
 
 _NOWHERE = "\0" * 257
@@ -32,6 +32,7 @@ class Earlier:
         """By campaign, oldest first. The migration counts as one."""
         kept = (own for each in snapshot.campaigns.values() for own in each.kept.values())
         self._kept_names = {name for own in kept for name in own.names}
+        self._kept_names.update([plain_name(name) for name in self._kept_names])
 
     @property
     def has_any(self) -> bool:
@@ -54,6 +55,7 @@ class Earlier:
 
     def set_aside(self, batch: Batch) -> None:
         """Give the batch's earlier impressions the tally names of the first reset after them."""
+        batch.events, batch.names = distinct_names(batch.events, batch.names)
         resets = [self._resets_of(campaign_and_ad(name)[0]) for name in batch.names]
         if not any(resets):
             return
@@ -114,6 +116,8 @@ class Earlier:
         return 0, reset.at_ms
 
     def _aside(self, name: bytes, place: int) -> bytes:
-        if name in self._kept_names:
-            return name.replace(SEPARATOR, SET_ASIDE * (place + 1) + SEPARATOR, 1)
+        # The campaign's features may have changed since, and no new cell is worth making.
+        for kept in (name, plain_name(name)):
+            if kept in self._kept_names:
+                return kept.replace(SEPARATOR, SET_ASIDE * (place + 1) + SEPARATOR, 1)
         return tally_name(_NOWHERE, "", "")

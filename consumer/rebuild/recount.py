@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
+from consumer import limits
 from consumer.errors import KafkaUnavailableError, RedisUnavailableError
 from consumer.ingest import pacing
 from consumer.ingest.audit import Survey, room_bytes
@@ -170,6 +171,7 @@ class Recount:
         room = {
             each: (UNDOABLE_RESETS + 3) * usual["limits"][each] for each in ("tallies", "campaigns")
         }
+        room["pages"] = limits.OPEN_PAGES + limits.CLOSED_PAGES
         return usual | {"channel": "", "limits": usual["limits"] | room}
 
 

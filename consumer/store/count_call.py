@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from consumer import limits
 from consumer.channels import Channels
+from consumer.ledger.names import SEPARATOR
 from consumer.settings import Settings
-from consumer.store.events import Events, columns, keep_names
+from consumer.store.events import Events, keep_names, packed
+from consumer.store.known_slots import KnownSlots, Lookup
 from consumer.store.scripts import Script, script
 from consumer.store.shard import Positions, serialise
 
@@ -24,6 +27,9 @@ def constants(settings: Settings) -> dict[str, Any]:
             "tallies": limits.TALLIES,
             "ads": limits.ADS_PER_CAMPAIGN,
             "campaigns": limits.CAMPAIGNS,
+            "cells": limits.CELLS_PER_CAMPAIGN,
+            "pooled": limits.FEATURES,
+            "pages": limits.OPEN_PAGES,
             "waiting": settings.waiting_clicks,
             "waiting_per_id": limits.WAITING_CLICKS_PER_ID,
         },
@@ -41,26 +47,46 @@ class CountCall:
     """Names of listed ads, which get a tally whatever the limits."""
     overdraft: bool = False
     """Whether Redis has already refused the call for being full."""
+    lookup: Lookup = field(init=False)
+    """What the last `arguments` were made from."""
 
     @property
     def script(self) -> Script:
         flags = "allow-oom" if self.overdraft else ""
-        return script("shard", "join", "tallies", "count", flags=flags)
+        return script("shard", "slots", "join", "cells", "tallies", "count", flags=flags)
 
     def keep(self, events: Events) -> None:
         """Go on with only these events, and only the names that they use."""
         self.events, self.names = keep_names(events, self.names)
 
-    def arguments(self, constants: dict[str, Any]) -> list[bytes]:
-        arrivals_s = self.events["arrival_s"]
+    @property
+    def unknown_ads(self) -> list[bytes]:
+        """In the order in which the script numbers them."""
+        return list(dict.fromkeys(self.lookup.unknown_ads))
+
+    def arguments(self, constants: dict[str, Any], known: KnownSlots) -> list[bytes]:
+        lookup = self.lookup = known.look_up(self.names, self.events["name"])
+        columns, unknown_lines = packed(self.events, lookup.slots, lookup.unknown)
+        arrivals_s, ads = self.events["arrival_s"], self.unknown_ads
         plan = constants | {
             "from": serialise(self.before),
             "to": serialise(self.after),
             "nonce": secrets.token_urlsafe(6),
+            "slot_version": lookup.version.decode(),
+            "impressions": int(np.count_nonzero(lookup.slots)),
+            "unknown_lines": unknown_lines,
             "exact_arrivals": self.exact_arrivals,
-            "admitted": [name in self.admitted for name in self.names] if self.admitted else [],
+            "admitted": [name in self.admitted for name in ads] if self.admitted else [],
             "overdraft": self.overdraft,
             "oldest_s": int(arrivals_s.min(initial=2**32 - 1)),
             "newest_s": int(arrivals_s.max(initial=0)),
         }
-        return [msgspec.json.encode(plan), *columns(self.events), *self.names]
+        number_of = {name: number for number, name in enumerate(ads, 1)}
+        return [
+            msgspec.json.encode(plan),
+            *columns,
+            SEPARATOR.join(lookup.campaigns()),
+            np.fromiter(map(number_of.__getitem__, lookup.unknown_ads), "<u2").tobytes(),
+            *map(bytes.removeprefix, lookup.unknown_names, lookup.unknown_ads),
+            *ads,
+        ]

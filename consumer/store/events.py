@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +23,18 @@ EVENT = np.dtype(
     ]
 )
 _IMPLIED, _HOME, _MARK, _SHARD = slice(0, 2), slice(0, 4), slice(2, 9), slice(12, 16)
-_TIMES = [*range(16, 22), *range(24, 28)]
+_ENTRY = [*range(2, 9), *range(16, 22), *range(24, 28), 0, 0, 0]
+"""The mark and the times, and three bytes for the slot."""
+_SHARED, _UNKNOWN, _CLICK = 1, 2, 4
+_LINE = np.dtype([("slot", "<u4"), ("second", "<u4"), ("count", "<u2")])
+_SLOT_BYTES, _SLOT_MASK = 3, 2**24 - 1
 _MAX_TS_MS = 2**47 - 1
+
+
+class Packed(NamedTuple):
+    columns: list[bytes]
+    """Those of the events, and then the journal's lines, in the order that count.lua takes."""
+    unknown_lines: int
 
 
 def make_events(ids: Sequence[str], ts_ms: NDArray[Any], arrival_s: NDArray[Any]) -> Events:
@@ -47,6 +57,14 @@ def keep_names(events: Events, names: list[bytes]) -> tuple[Events, list[bytes]]
     return renumbered, [names[number - 1] for number in used[1:].tolist()]
 
 
+def distinct_names(events: Events, names: list[bytes]) -> tuple[Events, list[bytes]]:
+    """Return each name once, and the events with their new numbers."""
+    number_of = {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
+    renumbered = events.copy()
+    renumbered["name"] = np.array([0, *map(number_of.__getitem__, names)])[events["name"]]
+    return renumbered, list(number_of)
+
+
 def shard_of(events: Events, shards: int | NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.frombuffer(_bytes(events)[:, _SHARD].tobytes(), "<u4") % shards)
 
@@ -61,25 +79,37 @@ def by_part(events: Events) -> Events:
     return np.frombuffer(_bytes(events).take(order, axis=0).data, EVENT) if len(events) else events
 
 
-def columns(events: Events) -> list[bytes]:
-    """Return the columns of the events and of their rows, in the order that count.lua takes.
+def packed(events: Events, slots: NDArray[np.int64], unknown: NDArray[np.bool_]) -> Packed:
+    """`slots` has each event's: 0 for a click, and a number from 1 where it is `unknown`.
 
-    A row is a tally and a second: that of an impression's `ts`, or of its arrival if earlier.
+    A line is a tally and a second: that of an impression's `ts`, or of its arrival if earlier.
     """
-    packed = _bytes(events)
-    implied = np.frombuffer(packed[:, _IMPLIED].tobytes(), "<u2")
-    order = implied.argsort(kind="stable")
-    repeats = np.flatnonzero(np.diff(implied[order]) == 0)
-    shared = np.zeros(len(events), bool)
-    shared[order[repeats]] = shared[order[repeats + 1]] = True
+    raw, shown = _bytes(events), slots > 0
+    entries = raw.take(_ENTRY, axis=1)
+    entries[:, -_SLOT_BYTES:] = slots.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :_SLOT_BYTES]
+    flags = _shared(raw) * _SHARED + unknown * _UNKNOWN + ~shown * _CLICK
 
     seconds = np.maximum(np.minimum(events["ts_ms"] // 1000, events["arrival_s"]), 0)
-    keys = (seconds << 16 | events["name"]) * (events["name"] > 0)
+    keys = (~unknown * 2**56 | slots << 32 | seconds) * shown
     # The key 0, which clicks have, is always there to take the number 0.
-    rows, numbers = np.unique(np.append(keys, 0), return_inverse=True)
-    of_events = packed[:, _HOME], packed[:, _MARK], packed[:, _TIMES], numbers[:-1].astype("<u2")
-    of_rows = rows[1:].astype("<u2"), (rows[1:] >> 16).astype("<u4")
-    return [column.tobytes() for column in (*of_events, shared, *of_rows)]
+    keys, numbers, counts = np.unique(np.append(keys, 0), return_inverse=True, return_counts=True)
+    lines = np.empty(len(keys), _LINE)
+    lines["slot"], lines["second"], lines["count"] = keys >> 32 & _SLOT_MASK, keys, counts
+
+    columns = raw[:, _HOME], raw[:, _MARK], entries, flags.astype(np.uint8)
+    of_lines = numbers[:-1].astype("<u2"), lines[1:]
+    unknown_lines = int(keys.searchsorted(2**56)) - 1
+    return Packed([column.tobytes() for column in (*columns, *of_lines)], unknown_lines)
+
+
+def _shared(raw: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Mark the events that may be in the same bucket as another."""
+    implied = np.frombuffer(raw[:, _IMPLIED].tobytes(), "<u2")
+    order = implied.argsort(kind="stable")
+    repeats = np.flatnonzero(np.diff(implied[order]) == 0)
+    shared = np.zeros(len(raw), bool)
+    shared[order[repeats]] = shared[order[repeats + 1]] = True
+    return shared
 
 
 @cache

@@ -4,14 +4,25 @@ import math
 import os
 import time
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
+from consumer import limits
 from consumer.ledger.history import History
-from consumer.ledger.names import SEPARATOR
+from consumer.ledger.names import plain_name
 from consumer.ledger.periods import rolled_up
-from consumer.ledger.rows import Rows, concatenate
-from consumer.store.books import TALLIES_A_BOOK, Book, Rewrite, TallySet, slot_bytes, slots_in
+from consumer.ledger.rows import Integers, Rows, concatenate
+from consumer.store.books import (
+    TALLIES_A_BOOK,
+    Book,
+    Rewrite,
+    TallySet,
+    slot_bytes,
+    slots_in,
+    split,
+)
 from consumer.store.catalog import Catalog
 from consumer.store.journal import NONCE, Mark
 from consumer.store.ledger import ChangedError, Ledger
@@ -36,9 +47,7 @@ def fold(ledger: Ledger, catalog: Catalog, now_s: int | None = None) -> None:
     mark = ledger.journal.mark
     if mark.end == ledger.journal.start:
         return
-    names = filter(None, ledger.names(ledger.journal.slots()))
-    fields = {name.partition(SEPARATOR)[0] for name in names}
-    campaigns = [field.decode(errors="surrogateescape") for field in fields]
+    campaigns = list(ledger.campaigns(ledger.journal.slots()))
     heads: _Heads = {}
     for first in range(0, len(campaigns), _CAMPAIGNS_A_ROUND):
         cuts_s = catalog.cuts_s(campaigns[first : first + _CAMPAIGNS_A_ROUND])
@@ -50,14 +59,50 @@ def fold(ledger: Ledger, catalog: Catalog, now_s: int | None = None) -> None:
 def adopt(
     shard: Shard, campaign: str, history: History, closed_ms: int, *, undated: bool = False
 ) -> TallySet:
-    """Store rows, rolled up already, as a closed set. Running it again only finishes the job."""
-    arguments: list[Any] = [campaign, closed_ms, int(undated), os.urandom(NONCE), *history.names]
-    slots = slots_in(script("shard", "adopt").run(shard.server, shard.keys, *arguments))
+    """Store rows, rolled up already, as a closed set, and return its tallies with no context.
+
+    If it has no cells, running it again only finishes the job. The rarest cells go to their ads
+    if they are more than a campaign can have.
+    """
+    ads = list(dict.fromkeys(map(plain_name, history.names)))
+    arguments: list[Any] = [campaign, closed_ms, int(undated), os.urandom(NONCE), *ads]
+    slots = slots_in(script("shard", "slots", "adopt").run(shard.server, shard.keys, *arguments))
+    of_ads = _new_set(closed_ms, undated, ads, slots)
+    of_cells = _new_set(closed_ms, undated, *_adopt_cells(shard, of_ads, _commonest_cells(history)))
+    place_of = {name: place for place, name in enumerate(ads + of_cells.names)}
+    places = [place_of.get(name) or place_of[plain_name(name)] for name in history.names]
+    rows = history.rows._replace(tally=np.array(places, np.int64)[history.rows.tally])
+    for number, own in split(rows, np.array([0, len(ads), len(place_of)])):
+        for book, its_rows in (of_ads, of_cells)[number].by_book(own):
+            in_order = its_rows.summed()
+            _try_write(shard, _NO_ENTRIES, [book.rewritten(in_order, in_order, [], 0)])
+    return of_ads
+
+
+def _new_set(closed_ms: int, undated: bool, names: list[bytes], slots: Integers) -> TallySet:
     books = [Book.parse(first, None) for first in slots[::TALLIES_A_BOOK].tolist()]
-    adopted = TallySet(closed_ms, undated, history.names, slots, books)
-    for book, rows in adopted.by_book(history.rows):
-        _try_write(shard, _NO_ENTRIES, [book.rewritten(rows, rows, [], 0)])
-    return adopted
+    return TallySet(closed_ms, undated, names, slots, books)
+
+
+def _commonest_cells(history: History) -> list[bytes]:
+    names, rows = history
+    ordered = (names[at] for at in (-rows.by_tally(len(names))[0]).argsort(kind="stable").tolist())
+    cells = (name for name in ordered if name != plain_name(name))
+    return list(islice(cells, 2 * limits.CELLS_PER_CAMPAIGN))
+
+
+def _adopt_cells(shard: Shard, ads: TallySet, names: list[bytes]) -> tuple[list[bytes], Integers]:
+    """Return those that the shard had room for, and their slots."""
+    slot_of = dict(zip(ads.names, map(slot_bytes, ads.slots.tolist()), strict=True))
+    add_page, slots = script("shard", "slots", "adopt_page"), list[int]()
+    for at in range(0, len(names), TALLIES_A_BOOK):
+        own = ((name, plain_name(name)) for name in names[at : at + TALLIES_A_BOOK])
+        cells = [slot_of[ad] + name.removeprefix(ad) for name, ad in own]
+        owner = slot_of[ads.names[0]]
+        if not (page := add_page.run(shard.server, shard.keys, owner, os.urandom(NONCE), *cells)):
+            break
+        slots += range(first := int.from_bytes(page, "little"), first + len(cells))
+    return names[: len(slots)], np.array(slots, np.int64)
 
 
 def drop_rows(ledger: Ledger, folded: TallySet, until_s: float = math.inf) -> None:

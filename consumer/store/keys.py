@@ -36,6 +36,17 @@ class ShardKeys(NamedTuple):
     def book(self, first_slot: int) -> str:
         return f"{self.prefix}:book:{first_slot}"
 
+    def page(self, first_slot: int) -> str:
+        return f"{self.prefix}:page:{first_slot}"
+
+    @property
+    def pages(self) -> str:
+        return f"{self.prefix}:pages"
+
+    @property
+    def pooled(self) -> str:
+        return f"{self.prefix}:pooled"
+
     @property
     def format_1(self) -> Format1Keys:
         return Format1Keys(*(f"{self.prefix}:{key}" for key in Format1Keys._fields))

@@ -1,7 +1,7 @@
 """Reads one shard's part of the ledger, fetching only what it has not seen before."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 from consumer.ledger import delays
 from consumer.ledger import rows as row_codec
 from consumer.ledger.history import History, combined
+from consumer.ledger.names import SEPARATOR
 from consumer.ledger.rows import NO_ROWS, Integers, Rows, concatenate
 from consumer.store.books import (
     TALLIES_A_BOOK,
@@ -18,26 +19,44 @@ from consumer.store.books import (
     Segment,
     TallySet,
     slot_bytes,
-    slots_in,
     split,
 )
-from consumer.store.journal import NONCE, Journal
+from consumer.store.journal import Journal
+from consumer.store.members import NO_MEMBERS, Members, ads_of, cells_of
+from consumer.store.members import ChangedError as ChangedError
 from consumer.store.scripts import script
 from consumer.store.shard import Shard
 
 _CAMPAIGNS_A_CALL = 50
-_CACHED_TALLIES = 400_000
+_CACHED_TALLIES = 1_000_000
+_SLOT_BYTES = 3
 _RESET = b"\xfe"
 
 
-class ChangedError(Exception):
-    """What was being read has been folded or deleted since. Read it again.
+@dataclass
+class _Known:
+    """What was last read of one campaign."""
 
-    If that never helps, Redis has lost a key.
-    """
+    reset_ms: int = -1
+    heads_version: bytes = b""
+    books: dict[int, Book] = field(default_factory=dict)
+    """By first slot."""
+    nonces: bytes = b""
+    """The first slot and the nonce of each of those that has a head."""
+    ads: dict[bytes, Members] = field(default_factory=dict)
+    cells: dict[bytes, Members] = field(default_factory=dict)
+    """These two are by the first slot of the set."""
+    stored: list[Any] = field(default_factory=list)
+    sets: list[TallySet] = field(default_factory=list)
 
-    def __str__(self) -> str:
-        return "part of the ledger has changed or is missing"
+    @property
+    def size(self) -> int:
+        return sum(len(each.names) + TALLIES_A_BOOK // 8 for each in self.sets)
+
+    def arguments(self, campaign: str, reset_ms: int) -> tuple[bytes, int, bytes, bytes]:
+        """A lone surrogate stands for a byte, so a rebuild can name a set that no user could."""
+        version = self.heads_version if reset_ms == self.reset_ms else b""
+        return campaign.encode(errors="surrogateescape"), reset_ms, version, self.nonces
 
 
 class Ledger:
@@ -48,8 +67,8 @@ class Ledger:
         self.journal = Journal()
         self.exists = True
         """False if the last read found no shard: it is not made yet, or a rebuild replaced it."""
-        self._known: dict[bytes, TallySet] = {}
-        """The sets that were read, by first slot and nonce, which together fix their members."""
+        self._known: dict[str, _Known] = {}
+        """By campaign, the last one read at the end."""
         self._known_tallies = 0
 
     def read(
@@ -61,6 +80,7 @@ class Ledger:
     ) -> dict[str, list[TallySet]]:
         """Return each campaign's sets, but for those that were closed by its time.
 
+        The cells of a set follow it as a set of their own.
         With a `journal_end`, they are as they stood when the journal ended there.
         """
         found: dict[str, list[TallySet]] = {}
@@ -105,58 +125,83 @@ class Ledger:
             stored = redis.hmget(self.shard.keys.names, list(map(slot_bytes, slots.tolist())))
         return [name and name.removeprefix(_RESET) for name in stored]
 
+    def campaigns(self, slots: Integers) -> set[str]:
+        """The campaigns that these slots count for."""
+        blocks = slots - slots % TALLIES_A_BOOK
+        firsts, key = np.unique(blocks), self.shard.keys.pages
+        with self.shard.server.holding(key) as redis:
+            owners = redis.hmget(key, list(map(slot_bytes, firsts.tolist())))
+        of_cells = np.isin(blocks, firsts[[owner is not None for owner in owners]])
+        sets = np.array([int.from_bytes(each, "little") for each in set(owners) - {None}], np.int64)
+        names = filter(None, self.names(np.concatenate([slots[~of_cells], sets])))
+        return {name.partition(SEPARATOR)[0].decode(errors="surrogateescape") for name in names}
+
     def _read(
         self, resets_ms: dict[str, int], journal_end: int | None, with_delays: bool
     ) -> dict[str, list[TallySet]]:
-        arguments: list[Any] = [
-            self.journal.start,
-            *self.journal.mark,
-            *chain.from_iterable(map(_pair, resets_ms.items())),
-        ]
+        last = {campaign: self._known.get(campaign) or _Known() for campaign in resets_ms}
+        wanted = (last[campaign].arguments(campaign, ms) for campaign, ms in resets_ms.items())
+        arguments: list[Any] = [self.journal.start, *self.journal.mark, *chain(*wanted)]
         read = script("shard", "read", flags="no-writes")
         reply: Any = read.run(self.shard.server, self.shard.keys, *arguments)
         self.exists = reply is not None
-        reply = reply or (0, 0, [], [[]] * len(resets_ms))
-        start, first, entries, stored = reply
+        start, first, entries, version, stored = reply or (0, 0, [], b"", [([], [])] * len(last))
         if None in entries:
             raise ChangedError
         self.journal.update(start, first, entries)
-        sets = self._sets(list(chain.from_iterable(stored)))
+        known = dict(zip(last, self._updated(list(last.values()), stored), strict=True))
+        for campaign, each in known.items():
+            each.reset_ms, each.heads_version = resets_ms[campaign], version
+        self._remember(known)
+        sets = [each for own in known.values() for each in own.sets]
         end = self.journal.mark.end if journal_end is None else journal_end
         folded = (book.journal_end for each in sets for book in each.books)
         if not max([start, *folded]) <= end <= self.journal.mark.end:
             raise ChangedError
         filled = iter(self._with_recent(sets, end, with_delays))
-        return {c: [next(filled) for _ in own] for c, own in zip(resets_ms, stored, strict=True)}
+        return {campaign: [next(filled) for _ in own.sets] for campaign, own in known.items()}
 
-    def _sets(self, stored: list[Any]) -> list[TallySet]:
-        if self._known_tallies > _CACHED_TALLIES:
-            self._known, self._known_tallies = {}, 0
-        self._learn([members for _, _, members, _ in stored if _key(members) not in self._known])
-        sets = []
-        for closed_ms, undated, members, heads in stored:
-            last = self._known[_key(members)]
-            books = [
-                book if book.nonce == (head or b"")[:NONCE] else Book.parse(book.first_slot, head)
-                for book, head in zip(last.books, heads, strict=True)
-            ]
-            sets.append(TallySet(closed_ms, bool(undated), last.names, last.slots, books))
-            self._known[_key(members)] = sets[-1]
-        return sets
+    def _updated(self, last: list[_Known], stored: list[Any]) -> list[_Known]:
+        """`stored` has each campaign's sets and new heads, as lua/read.lua returns them."""
+        pairs = list(zip(last, stored, strict=True))
+        sets = [
+            (members, known.ads.get(members[:_SLOT_BYTES], NO_MEMBERS))
+            for known, (own, _) in pairs
+            for _, _, members, _ in own
+        ]
+        ads = ads_of(self.shard, sets, self.names)
+        return [
+            self._changed(known, own, heads, [next(ads) for _ in own])
+            for known, (own, heads) in pairs
+        ]
 
-    def _learn(self, new: list[bytes]) -> None:
-        """Fetch the names of these sets' members."""
-        if not new:
-            return
-        slots = list(map(slots_in, new))
-        names = iter(self.names(np.concatenate(slots)))
-        for members, own in zip(new, slots, strict=True):
-            found = [name for _ in own if (name := next(names))]
-            if len(found) < len(own):
-                raise ChangedError
-            books = [Book.parse(first, None) for first in own[::TALLIES_A_BOOK].tolist()]
-            self._known[_key(members)] = TallySet(0, False, found, own, books)
-            self._known_tallies += len(own) + TALLIES_A_BOOK // 8
+    def _changed(
+        self, last: _Known, stored: list[Any], heads: list[bytes], ads: list[Members]
+    ) -> _Known:
+        if stored == last.stored and not heads:
+            return last
+        firsts = [int.from_bytes(first, "little") for first in heads[::2]]
+        books = last.books | dict(zip(firsts, map(Book.parse, firsts, heads[1::2]), strict=True))
+        known = _Known(stored=stored)
+        for (closed_ms, undated, members, pages), own in zip(stored, ads, strict=True):
+            first = members[:_SLOT_BYTES]
+            cells = cells_of(self.shard, pages, own, last.cells.get(first, NO_MEMBERS))
+            known.ads[first], known.cells[first] = own, cells
+            for _, names, slots in (own, cells) if pages else (own,):
+                firsts = slots[::TALLIES_A_BOOK].tolist()
+                own_books = [books.get(each) or Book.parse(each, None) for each in firsts]
+                known.sets.append(TallySet(closed_ms, bool(undated), names, slots, own_books))
+        known.books = {b.first_slot: b for each in known.sets for b in each.books if b.nonce}
+        known.nonces = b"".join([slot_bytes(at) + book.nonce for at, book in known.books.items()])
+        return known
+
+    def _remember(self, read: dict[str, _Known]) -> None:
+        for campaign in read.keys() & self._known.keys():
+            self._known_tallies -= self._known.pop(campaign).size
+        self._known_tallies += sum(each.size for each in read.values())
+        while self._known and self._known_tallies > _CACHED_TALLIES:
+            self._known_tallies -= self._known.pop(next(iter(self._known))).size
+        self._known |= {campaign: each for campaign, each in read.items() if each.sets}
 
     def _with_recent(self, sets: list[TallySet], end: int, with_delays: bool) -> list[TallySet]:
         if not sets or end == self.journal.start:
@@ -175,12 +220,3 @@ class Ledger:
             else each
             for n, each in enumerate(sets)
         ]
-
-
-def _key(members: bytes) -> bytes:
-    return members[:3] + members[-NONCE:]
-
-
-def _pair(item: tuple[str, int]) -> tuple[bytes, int]:
-    """A lone surrogate stands for a byte, so that a rebuild can name a set that no user could."""
-    return item[0].encode(errors="surrogateescape"), item[1]

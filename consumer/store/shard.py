@@ -27,6 +27,9 @@ class ShardState(msgspec.Struct):
     journal_start: int = 0
     journal_end: int = 0
     journal_lines: int = 0
+    closed_pages: int = 0
+    slot_versions: str = ""
+    """lua/shard.lua describes them."""
     pinned_until_s: int = 0
     """A rebuild is reading the ledger, so the journal must not be folded before this time."""
     log_changed_s: int = 0
@@ -80,6 +83,19 @@ class Shard:
     def closed_tallies(self) -> int:
         with self.server.holding(self.keys.names) as redis:
             return int(redis.hlen(self.keys.names) - redis.hlen(self.keys.slots))
+
+    def open_pages(self) -> int:
+        with self.server.holding(self.keys.pages) as redis:
+            return int(redis.hlen(self.keys.pages)) - self.state().closed_pages
+
+    def pooled(self) -> dict[str, list[str]]:
+        """By campaign, the features that new cells leave out."""
+        with self.server.holding(self.keys.pooled) as redis:
+            stored = redis.hgetall(self.keys.pooled)
+        return {
+            campaign.decode(): [feature.decode() for feature in features.split(b"\xff")]
+            for campaign, features in stored.items()
+        }
 
     def note(self, field: str, time_s: int) -> None:
         """Set one of the times in the state."""

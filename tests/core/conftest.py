@@ -1,5 +1,6 @@
 import json
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -23,6 +24,20 @@ def make_counting(redis_server):
 @pytest.fixture
 def counting(make_counting):
     return make_counting()
+
+
+@pytest.fixture
+def back_up(counting, redis_server):
+    """Calling it returns a function that takes the store back to that moment."""
+    redis, pattern = redis_server.client(), f"{counting.settings.namespace}:*"
+
+    def restore(saved):
+        redis.delete(*redis.keys(pattern))
+        for key, value in saved.items():
+            redis.restore(key, 0, value)
+        counting.resume()
+
+    return lambda: partial(restore, {key: redis.dump(key) for key in redis.keys(pattern)})
 
 
 class Adlever:

@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from itertools import count
+from operator import itemgetter
 from unittest.mock import patch
 
 import pytest
@@ -19,6 +20,7 @@ from tests.faults.periods import DAY_S, HOUR_S, Span, stored_rows, totals, wrong
 
 WINDOW_MS = 10_000
 CAMPAIGNS = ["home", "feed"]
+FEATURES = "f", "g"
 AGES_MS = [0, 0, 0, HOUR, 7 * HOUR, (14 * 24 - 1) * HOUR, 90 * 24 * HOUR]
 
 
@@ -147,7 +149,8 @@ def test_ids_survive_the_growth_of_the_join(counting, redis_server):
 
 def impressions(id, ts):
     ads, campaigns = st.sampled_from("abc"), st.sampled_from(CAMPAIGNS)
-    return st.builds(impression, st.just(id), ads, st.just(ts), campaigns)
+    contexts = st.dictionaries(st.sampled_from(["f", "g", "unlisted"]), st.sampled_from("xy"))
+    return st.builds(impression, st.just(id), ads, st.just(ts), campaigns, context=contexts)
 
 
 @st.composite
@@ -170,7 +173,7 @@ def logs(draw):
     return {at: sorted(log, key=lambda record: record[0]) for at, log in records.items()}
 
 
-def plain_join(log, arrivals_ms=lambda stamps: stamps):
+def plain_join(log, arrivals_ms=lambda stamps: stamps, name=itemgetter("ad")):
     """Return a span for each impression. Any of its copies may be the one that is counted.
 
     `arrivals_ms` turns the stamps of the copies into the times at which they may have arrived.
@@ -184,8 +187,14 @@ def plain_join(log, arrivals_ms=lambda stamps: stamps):
         stamps = [stamp for kind, stamp, _ in own if kind == "impressions"]
         times_s = [min(event["ts"], arrival) // 1000 for arrival in arrivals_ms(stamps)]
         when = min(times_s), max(times_s) + 1
-        spans.append(Span(event["campaign"], event["ad"], *when, 1, int(clicked)))
+        spans.append(Span(event["campaign"], name(event), *when, 1, int(clicked)))
     return spans
+
+
+def cell_of(event):
+    """Only `home` has features."""
+    values = sorted(event["context"].items()) if event["campaign"] == "home" else ()
+    return event["ad"], *(f"{feature}={value}" for feature, value in values if feature in FEATURES)
 
 
 class Folds:
@@ -236,6 +245,7 @@ def cut_off_after(scripts):
 def test_any_order_and_batching_equals_the_plain_join(redis_server, log, shards, random):
     """With sweeps and folds between batches, and crashes in which only some shards took theirs."""
     with Counting(redis_server, window="10s", shards=shards) as counting:
+        counting.set_features(*FEATURES)
         topics = dict(zip(["impressions", "clicks"], counting.settings.topics, strict=True))
         log = {
             (kind, number): log.get((kind, number), []) for kind in topics for number in range(3)
@@ -263,8 +273,13 @@ def test_any_order_and_batching_equals_the_plain_join(redis_server, log, shards,
             ]
             counting.idle_until(T0 + 100 * WINDOW_MS, done)
             folds.perhaps()
+            if random.random() < 0.3:
+                counting.cells()  # So that the last read is one of changes.
         counting.idle_until(T0 + 101 * WINDOW_MS)
         folds.check(plain_join(log))
+        assert totals(plain_join(log, name=cell_of)) == {
+            (name, cell): both for name in CAMPAIGNS for cell, both in counting.cells(name).items()
+        }
         assert counting.letters == []
         assert [(s.state().entries, s.state().waiting) for s in counting.shards] == [(0, 0)] * int(
             shards

@@ -4,7 +4,6 @@ import random
 import time
 from collections import Counter
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 import pytest
@@ -95,20 +94,6 @@ def test_a_fold_that_is_cut_off_counts_nothing_twice(counting, monkeypatch):
         counts = counting.reader.counts_of(campaigns)
         assert [each.by_ad() for each in counts.values()] == [{"a": (1, 1)}] * 250
         counting.fold()
-
-
-@pytest.fixture
-def back_up(counting, redis_server):
-    """Calling it returns a function that takes the store back to that moment."""
-    redis, pattern = redis_server.client(), f"{counting.settings.namespace}:*"
-
-    def restore(saved):
-        redis.delete(*redis.keys(pattern))
-        for key, value in saved.items():
-            redis.restore(key, 0, value)
-        counting.resume()
-
-    return lambda: partial(restore, {key: redis.dump(key) for key in redis.keys(pattern)})
 
 
 def test_a_redis_that_goes_back_in_time_fools_neither_readers_nor_folding(counting, back_up):

@@ -199,6 +199,7 @@ def _go_back(rig: Rig) -> None:
 def empty_redis(rig: Rig) -> None:
     """The workers' connections stay open, so nothing but the positions can tell them."""
     rig.verify()
+    rig.had_features = False
     for primary in rig.redis.primaries():
         command(primary, "FLUSHALL")
     rig.progress()

@@ -17,11 +17,13 @@ from confluent_kafka import (
 
 TABLE = """
     CREATE TABLE log (topic TEXT, place TEXT, arrival BIGINT, by_broker BOOL, id TEXT,
-                      campaign TEXT, ad TEXT, ts BIGINT)
+                      campaign TEXT, ad TEXT, ts BIGINT, device TEXT, member TEXT)
 """
 LOAD = """
     INSERT INTO log
-    SELECT topic, place, arrival, by_broker, event.id, event.campaign, event.ad, event.ts
+    SELECT topic, place, arrival, by_broker, event.id, event.campaign, event.ad, event.ts,
+           try_cast(value AS JSON) ->> '$.context.device',
+           try_cast(value AS JSON) ->> '$.context.member'
     FROM (SELECT *, from_json(try_cast(value AS JSON),
                               '{"id": "TEXT", "campaign": "TEXT", "ad": "TEXT", "ts": "BIGINT"}'
                     ) AS event
@@ -44,11 +46,20 @@ BY_TIME = """
     FROM impression GROUP BY campaign, ad, start_s, end_s
 """
 COUNTS = f"SELECT campaign, ad, sum(shown), sum(clicked) FROM ({BY_TIME}) GROUP BY ALL"
+BY_CONTEXT = """
+    WITH impression AS (SELECT DISTINCT id, campaign, ad, ts, device, member FROM log
+                        WHERE topic = $impressions AND id IS NOT NULL),
+         click AS (SELECT id, ts FROM log WHERE topic = $clicks)
+    SELECT campaign, ad, device, member, count(*), count(*) FILTER (EXISTS (
+        FROM click WHERE click.id = impression.id AND abs(click.ts - impression.ts) <= $window
+    ))
+    FROM impression GROUP BY campaign, ad, device, member
+"""
 # Where these differ, the counting rules allow more than one answer.
 UNDECIDED = """
     SELECT id FROM log WHERE id IS NOT NULL GROUP BY id
     HAVING max(arrival) - min(arrival) > $window
-        OR count(DISTINCT (campaign, ad, ts)) FILTER (topic = $impressions) > 1
+        OR count(DISTINCT (campaign, ad, ts, device, member)) FILTER (topic = $impressions) > 1
 """
 
 
@@ -87,6 +98,16 @@ class Oracle:
     def by_time(self) -> list[tuple[str, str, int, int, int, int]]:
         """Rows of campaign, ad, the start and end of a span in seconds, impressions and clicks."""
         return self._joined(BY_TIME)
+
+    def cells(self, features: dict[str, list[str]]) -> dict[tuple[str, ...], tuple[int, int]]:
+        """Impressions and clicks by campaign, ad, and each feature and value, if it has any."""
+        cells: dict[tuple[str, ...], tuple[int, int]] = {}
+        for campaign, ad, device, member, shown, clicked in self._joined(BY_CONTEXT):
+            given, listed = (("device", device), ("member", member)), features.get(campaign, ())
+            if words := [word for pair in given if pair[0] in listed and pair[1] for word in pair]:
+                before = cells.get(cell := (campaign, ad, *words), (0, 0))
+                cells[cell] = before[0] + shown, before[1] + clicked
+        return cells
 
     def undecided(self) -> list[str]:
         """The ids whose copies disagree, or whose records arrived more than a window apart."""

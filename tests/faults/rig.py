@@ -22,7 +22,7 @@ from tests.faults.deployments import Deployment, snapshot
 from tests.faults.fleet import Fleet
 from tests.faults.oracle import Oracle
 from tests.faults.periods import Counts, Span, stored_rows, totals, wrong_periods
-from tests.faults.traffic import CAMPAIGNS, Traffic
+from tests.faults.traffic import CAMPAIGNS, FEATURES, Traffic
 from tests.faults.waiting import eventually
 from tests.servers.names import fresh_names
 
@@ -68,6 +68,8 @@ class Rig(ExitStack):
         self.window_s = settings.window_ms / 1000
         self.random = random.Random(seed)
         self.checks = 0
+        self.had_features = False
+        """Whether all was counted with the campaigns listed. If not, cells may only fall short."""
         self.snapshots: list[bytes] = []
         self.admin = AdminClient(
             {"bootstrap.servers": kafka.address, "reconnect.backoff.max.ms": 250, "log_level": 0}
@@ -86,7 +88,10 @@ class Rig(ExitStack):
         return subprocess.check_output(command, input=stdin, env=environment(self.env), text=True)
 
     def apply_campaigns(self) -> None:
-        campaigns = {name: {"ads": {ad: {} for ad in ads}} for name, ads in CAMPAIGNS.items()}
+        campaigns = {
+            name: {"rules": {"features": FEATURES.get(name, [])}, "ads": {ad: {} for ad in ads}}
+            for name, ads in CAMPAIGNS.items()
+        }
         self.adlever("campaigns", "apply", "-", stdin=json.dumps({"campaigns": campaigns}))
 
     def save(self) -> None:
@@ -102,6 +107,16 @@ class Rig(ExitStack):
             for ad, counts in Reader(self.store).counts(campaign).by_ad().items()
             if any(counts)
         }
+
+    def cells(self) -> dict[tuple[str, ...], tuple[int, int]]:
+        cells: dict[tuple[str, ...], tuple[int, int]] = {}
+        for counts in Reader(self.store).counts_of(CAMPAIGNS).values():
+            for name, both in zip(counts.sums.names, counts.sums.counts.T.tolist(), strict=True):
+                campaign, ad, _, *words = map(bytes.decode, name.split(b"\xff"))
+                if words:
+                    before = cells.get(cell := (campaign, ad, *words), (0, 0))
+                    cells[cell] = before[0] + int(both[0]), before[1] + int(both[1])
+        return cells
 
     def rows(self) -> list[Span]:
         return stored_rows(Reader(self.store), self.store.counted_campaigns())
@@ -161,7 +176,7 @@ class Rig(ExitStack):
         assert not self.fleet.crashes(), f"a process crashed: see {self.fleet.crashes()}"
 
     def verify(self) -> None:
-        """With the traffic paused, each ad's totals and periods must equal the oracle's."""
+        """With the traffic paused, each ad's totals, periods and cells must equal the oracle's."""
         with self.traffic.paused():
             ends = None
             # A record that its producer gave up on may yet be appended.
@@ -170,6 +185,7 @@ class Rig(ExitStack):
                 self.catch_up()
                 stored = eventually("the counts", self.counts)
                 rows = eventually("the rows", self.rows)
+                cells = eventually("the cells", lambda: (self.cells(),))[0]
                 letters = self.oracle.dead_letters()
         events = list(map(Span._make, self.oracle.by_time()))
         if stored != (expected := totals(events)):
@@ -177,6 +193,10 @@ class Rig(ExitStack):
             raise MiscountError(stored, expected)
         if differences := wrong_periods(rows, events, time.time()):
             raise MisdatedError(differences)
+        if cells != (expected_cells := self.oracle.cells(FEATURES)):
+            miscount = MiscountError(cells, expected_cells)
+            if self.had_features or miscount.counted_twice:
+                raise miscount
         assert letters == self.oracle.junk(), "the dead letters are not the junk in the log"
         self.checks += 1
 
@@ -203,6 +223,7 @@ def running_rig(folder: Path, *arguments, **options) -> Iterator[Rig]:
     with Rig(folder, *arguments, **options) as rig:
         rig.adlever("init", "--partitions", "3")
         rig.apply_campaigns()
+        rig.had_features = True
         rig.fleet.fill()
         rig.enter_context(rig.traffic)
         rig.recover()

@@ -55,6 +55,18 @@ def test_it_fails_when_folding_keeps_the_totals_but_not_the_periods(broker, redi
         rig.verify()
 
 
+def test_it_fails_when_the_totals_are_right_but_not_the_contexts(broker, redis, tmp_path):
+    path = broken_copy(
+        tmp_path, "store/lua/cells.lua", "sha1hex(cell)", "sha1hex(sub(cell, 1, 12))"
+    )
+    with (
+        running_rig(tmp_path, broker, redis, PYTHONPATH=path) as rig,
+        pytest.raises(MiscountError) as failure,
+    ):
+        rig.verify()
+    assert failure.value.lost == failure.value.counted_twice > 0
+
+
 def span(ago_s, length_s, impressions=1, clicks=0):
     return Span("home", "a", NOW_S - ago_s, NOW_S - ago_s + length_s, impressions, clicks)
 

@@ -18,6 +18,13 @@ from consumer.settings import Settings
 
 CAMPAIGNS = {campaign: [f"ad-{n}" for n in range(20)] for campaign in ("home", "feed", "search")}
 ADS = [(campaign, ad) for campaign, ads in CAMPAIGNS.items() for ad in [*ads, "unlisted"]]
+FEATURES = {"home": ["device", "member"], "feed": ["device"]}
+CONTEXTS = [
+    *(f'{{"device": "{each}", "member": true, "page": 7}}' for each in ("phone", "tablet", "tv")),
+    '{"device": "phone", "member": false}',
+    '{"member": true}',
+    '"not an object"',
+]
 
 ORPHAN_SHARE = 0.02
 CLICK_SHARE = 0.25
@@ -69,7 +76,10 @@ class Visits:
         if orphan := chance() < ORPHAN_SHARE:
             name = f"orphan-{name}"
         else:
-            value = f'{{"id": "{name}", "campaign": "{campaign}", "ad": "{ad}", "ts": {ts}}}'
+            value = (
+                f'{{"id": "{name}", "campaign": "{campaign}", "ad": "{ad}", "ts": {ts}, '
+                f'"context": {self._random.choice(CONTEXTS)}}}'
+            )
             records.append((settings.impressions_topic, value))
         while chance() < CLICK_SHARE or (orphan and not records):
             value = f'{{"id": "{name}", "ts": {ts + self._click_delay_ms()}}}'

@@ -10,7 +10,7 @@ for _, each in ipairs(closings_of(campaign)) do
   end
 end
 
-local state = { last_slot = tonumber(call('HGET', STATE, 'last_slot')) or LAST_SLOT }
+local state = slot_cursors()
 local slots, names = {}, {}
 for i = 5, #ARGV do
   slots[i - 4] = free_slot(state)

@@ -9,7 +9,8 @@ local last = call('HGET', JOURNAL, tonumber(ARGV[1]) - 1)
 if sub(last or '', 1, NONCE) ~= ARGV[2] then return 0 end
 for i = 3, #ARGV, 5 do
   local head = call('HGET', HEADS, ARGV[i]) or ''
-  if sub(head, 1, NONCE) ~= ARGV[i + 1] or call('HEXISTS', NAMES, ARGV[i]) == 0 then return 0 end
+  local exists = call('HEXISTS', NAMES, ARGV[i]) + call('HEXISTS', PAGES, ARGV[i]) > 0
+  if sub(head, 1, NONCE) ~= ARGV[i + 1] or not exists then return 0 end
 end
 
 for i = 3, #ARGV, 5 do
@@ -18,4 +19,5 @@ for i = 3, #ARGV, 5 do
   call('HSET', key, sub(head, 1, NONCE), ARGV[i + 3])
   call_in_pieces('HDEL', key, cut(ARGV[i + 4], 'c' .. NONCE, NONCE))
 end
+call('HSET', STATE, 'heads_version', redis.sha1hex(sub(ARGV[5], 1, NONCE)))
 return 1

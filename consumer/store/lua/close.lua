@@ -12,6 +12,11 @@ if members then
   call_in_pieces('HDEL', SLOTS, names)
   set_all(NAMES, renamed)
   call('HDEL', OPEN, ARGV[1])
+  -- A cell takes its name from its ad, so only the way to it from a context has to go.
+  call('UNLINK', cells_key(slots[1]))
+  call('HDEL', POOLED, ARGV[1])
+  add_closed_pages(call('HSTRLEN', CELL_SETS, slots[1]) / PAGE_ENTRY_SIZE)
+  forget_versions()
   add_closed_set(ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), members)
 end
 return call('HGETALL', POSITIONS)

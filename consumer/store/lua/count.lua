@@ -1,17 +1,22 @@
 -- Joins one batch of events, counts them, and moves the positions past them: all or nothing.
 -- Scripts do not roll back, so everything is worked out in memory before the first write.
 --
--- ARGV[1]    the plan, in JSON: see consumer/store/count_call.py
--- ARGV[2..6] a column each of the events: home (the first 4 bytes of the id's hash); mark; times;
---            the number of the impression's row, or 0 for a click; and 1 if another event of the
---            batch may be in the same bucket
--- ARGV[7..8] a column each of the rows: the number of the tally's name, and the second
--- ARGV[9..]  the tally names
+-- The writer remembers slots, and packs the entries and the journal's lines as if every impression
+-- counted. In place of a slot that it does not know, it puts the number of an unknown tally.
+--
+-- ARGV[1]     the plan, in JSON: see consumer/store/count_call.py
+-- ARGV[2..6]  a column each of the events: home (the first 4 bytes of the id's hash); mark; entry;
+--             flags, as in join.lua; and the number of an impression's line
+-- ARGV[7]     the lines
+-- ARGV[8]     the impressions' campaigns, with a byte 255 between them
+-- ARGV[9]     a column of the unknown tallies: the number of each one's ad
+-- ARGV[10..]  the context of each, and then the names of those ads
 --
 -- Returns {'counted', ...}, or else writes nothing and returns
 --   {'moved'}              a position is not where the batch began
+--   {'stale'}              the slots that the writer remembers may be wrong
 --   {'full'}               Redis is full, and this batch would not help the join expire
---   {'no_room', names}     new tally names are over a limit, unless they are admitted as listed
+--   {'no_room', ads}       new ads are over a limit, unless they are admitted as listed
 --   {'crowded', events}    clicks that would have to wait are over a limit
 
 local plan = cjson.decode(ARGV[1])
@@ -22,34 +27,36 @@ for i, position in ipairs(get_all(POSITIONS, partitions)) do
   if position ~= plan.from[partitions[i]] then return { 'moved' } end
 end
 
-local stored = call('HMGET', STATE, 'buckets', 'entries', 'waiting', 'last_slot', 'newest_s',
-  'entries_with_room', 'journal_end', 'journal_lines')
+local stored = call('HMGET', STATE, 'buckets', 'entries', 'waiting', 'newest_s',
+  'entries_with_room', 'journal_end', 'journal_lines', 'slot_versions', 'last_slot', 'last_block')
 local state = {
   buckets = tonumber(stored[1]) or FIRST_BUCKETS,
   entries = tonumber(stored[2]) or 0,
   waiting = tonumber(stored[3]) or 0,
-  last_slot = tonumber(stored[4]) or LAST_SLOT,
-  newest_s = tonumber(stored[5]) or 0,
-  entries_with_room = tonumber(stored[6]) or 0,
-  journal_end = tonumber(stored[7]) or 0,
-  journal_lines = tonumber(stored[8]) or 0,
+  newest_s = tonumber(stored[4]) or 0,
+  entries_with_room = tonumber(stored[5]) or 0,
+  journal_end = tonumber(stored[6]) or 0,
+  journal_lines = tonumber(stored[7]) or 0,
+  last_slot = tonumber(stored[9]),
+  last_block = tonumber(stored[10]),
 }
-local entries_before = state.entries
+local entries_before, versions = state.entries, stored[8] or ''
+if not find(versions, plan.slot_version, 1, true) then return { 'stale' } end
 
-local names = { unpack(ARGV, 9) }
-local slots, new, no_room = slots_of(names, plan, state)
-if #no_room > 0 then return { 'no_room', no_room } end
+local ad_numbers = cut(ARGV[9], 'I2', 2)
+local contexts, ads = { unpack(ARGV, 10, 9 + #ad_numbers) }, { unpack(ARGV, 10 + #ad_numbers) }
+local tallies = unknown_tallies(ads, ad_numbers, contexts, plan, state)
+if #tallies.no_room > 0 then return { 'no_room', tallies.no_room } end
 
-local rows = { names = cut(ARGV[7], 'I2', 2), seconds = cut(ARGV[8], 'I4', 4), slots = {} }
-for row, name in ipairs(rows.names) do rows.slots[row] = slots[name] end
 local events = {
   homes = cut(ARGV[2], 'I4', 4),
   marks = cut(ARGV[3], 'c7', 7),
-  times = cut(ARGV[4], 'c10', 10),
-  rows = cut(ARGV[5], 'I2', 2),
-  shared = { string.byte(ARGV[6], 1, -1) },
+  entries = cut(ARGV[4], 'c20', ENTRY),
+  flags = { string.byte(ARGV[5], 1, -1) },
 }
-local joined = join(plan, state, events, rows.slots)
+local joined = join(plan, state, events, function(number) return slot_of(tallies, number) end)
+local shown = plan.impressions - #joined.duplicates
+state.entries = state.entries + shown
 
 -- Over maxmemory, only partitions that are behind may write, since expiry is waiting for them, and
 -- the join may grow only by as much as pacing lets the others lead.
@@ -61,27 +68,27 @@ elseif #events.homes > 0 and plan.oldest_s >= state.newest_s
 end
 if #joined.crowded > 0 then return { 'crowded', joined.crowded } end
 
-local lines, shown = lines_of(rows, joined)
-local new_slots, new_names, open = enrol(names, slots, new, shown, plan.nonce)
-local gains = gains_of(names, shown, joined.clicked_slots, new_names)
+local lines = journal_lines(ARGV[7], plan.unknown_lines, ARGV[6], tallies, joined)
+local gains = click_gains(tallies, joined.clicked_slots)
+local campaigns = announcement(shown > 0 and ARGV[8] or nil, gains)
 
 -- First, because an ACL may refuse it. Subscribers can act on it only after this script ends.
-if #gains > 0 and plan.channel ~= '' then
-  call('PUBLISH', plan.channel, table.concat(campaigns_of(gains), '\255'))
-end
+if campaigns ~= '' and plan.channel ~= '' then call('PUBLISH', plan.channel, campaigns) end
 set_all(POSITIONS, plan.to)
 store_buckets(joined)
-if #lines > 0 then
-  call('HSET', JOURNAL, state.journal_end, plan.nonce .. table.concat(lines))
-  state.journal_end, state.journal_lines = state.journal_end + 1, state.journal_lines + #lines
+if lines ~= '' then
+  call('HSET', JOURNAL, state.journal_end, plan.nonce .. lines)
+  state.journal_end = state.journal_end + 1
+  state.journal_lines = state.journal_lines + #lines / LINE_SIZE
 end
-set_all(SLOTS, new_slots)
-set_all(NAMES, new_names)
-set_all(OPEN, open)
+if store_tallies(tallies, plan.nonce) or versions == '' then
+  versions = sub(versions .. plan.nonce, -SLOT_VERSIONS * NONCE)
+  state.slot_versions = versions
+end
 grow(state)
 set_all(STATE, state)
 
 return {
-  'counted', gains, joined.delays_ms,
-  joined.duplicate_impressions, joined.duplicate_clicks, joined.late_clicks,
+  'counted', versions, learned_slots(tallies), joined.duplicates, gains, joined.delays_ms,
+  joined.duplicate_clicks, joined.late_clicks,
 }

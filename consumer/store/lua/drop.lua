@@ -3,4 +3,7 @@
 local keys, buckets = { unpack(KEYS) }, tonumber(call('HGET', STATE, 'buckets')) or FIRST_BUCKETS
 for part = 0, (buckets - 1) / PART do keys[#keys + 1] = part_key(part) end
 for _, book in ipairs(call('HKEYS', HEADS)) do keys[#keys + 1] = book_key(book) end
+for _, page in ipairs(call('HKEYS', PAGES)) do keys[#keys + 1] = page_key(page) end
+for _, set in ipairs(call('HKEYS', CELL_SETS)) do keys[#keys + 1] = cells_key(set) end
+call('UNLINK', PAGES, CELL_SETS, POOLED)
 for _, key in ipairs(keys) do call('UNLINK', key) end

@@ -1,6 +1,9 @@
 -- Joins events with the entries in their buckets. Only `store_buckets` and `grow` write.
 
 local ENTRIES_PER_BUCKET, SPLITS_A_CALL = 10, 200
+-- An event's flags add up. SHARED: another event of the batch may be in the same bucket.
+-- UNKNOWN: an impression whose entry has the number of an unknown tally for a slot.
+local SHARED, UNKNOWN, CLICK = 1, 2, 4
 local abs = math.abs
 
 -- The greatest power of two up to `buckets`. The first `buckets - level` buckets have been split
@@ -50,11 +53,15 @@ local function credit(joined, slot, ts_ms, arrival_s, click_ts_ms, click_arrival
   return pack('<I3', peek('<I3', slot) + CLICKED)
 end
 
+local function with_slot(joined, entry)
+  return sub(entry, 1, SLOT_AT) .. joined.slot_of(peek('<I3', entry, SLOT_AT + 1))
+end
+
 -- For an impression whose id is in the bucket already. Returns the bucket with the impression in
 -- it, or nothing if it is a duplicate.
-local function meet_impression(joined, bucket, mark, times, slot)
+local function meet_impression(joined, bucket, mark, entry, flags)
   local plan, state, clicks = joined.plan, joined.state, {}
-  local ts_ms, arrival_s = peek(TIMES, times)
+  local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
   local at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, mark, 0)
   while at do
     if its_slot == WAITING then
@@ -66,19 +73,21 @@ local function meet_impression(joined, bucket, mark, times, slot)
     end
     at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, mark, at)
   end
-  if #clicks == 0 then return bucket .. mark .. times .. slot end
+  if flags >= UNKNOWN then entry = with_slot(joined, entry) end
+  if #clicks == 0 then return bucket .. entry end
   for n = #clicks, 1, -1 do
     bucket = sub(bucket, 1, clicks[n][1] - 1) .. sub(bucket, clicks[n][1] + ENTRY)
   end
   state.entries, state.waiting = state.entries - #clicks, state.waiting - #clicks
   joined.duplicate_clicks = joined.duplicate_clicks + #clicks - 1
-  return bucket .. mark .. times .. credit(joined, slot, ts_ms, arrival_s, unpack(clicks[1], 2))
+  local slot = credit(joined, sub(entry, -SLOT), ts_ms, arrival_s, unpack(clicks[1], 2))
+  return bucket .. sub(entry, 1, SLOT_AT) .. slot
 end
 
 -- Returns the bucket with the click credited or waiting, or nothing if it leaves no trace.
-local function meet_click(joined, bucket, mark, times, number)
+local function meet_click(joined, bucket, mark, entry, number)
   local plan, state = joined.plan, joined.state
-  local ts_ms, arrival_s = peek(TIMES, times)
+  local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
   local duplicate, late, others = false, false, 0
   local at, slot, its_ts_ms, its_arrival_s = seek(bucket, mark, 0)
   while at do
@@ -104,40 +113,38 @@ local function meet_click(joined, bucket, mark, times, number)
     joined.crowded[#joined.crowded + 1] = number
   else
     state.entries, state.waiting = state.entries + 1, state.waiting + 1
-    return bucket .. mark .. times .. WAITING
+    return bucket .. entry
   end
 end
 
--- Returns what is to be counted, and the buckets that changed. `slots` has each row's slot.
-local function join(plan, state, events, slots)
-  local marks, times, rows, shared = events.marks, events.times, events.rows, events.shared
+-- Returns the impressions that are duplicates, the clicks to count, and the buckets that changed.
+-- `slot_of` gives the slot of an unknown tally, and is asked only for an impression that counts.
+local function join(plan, state, events, slot_of)
+  local marks, entries, all_flags = events.marks, events.entries, events.flags
   local fields, keys, ends = locate(events.homes, state.buckets)
-  local latest, buckets, size, sizes, shown = {}, {}, 0, { [0] = 0 }, {}
-  for row = 1, #slots do shown[row] = 0 end
+  local latest, buckets, size, sizes, duplicates = {}, {}, 0, { [0] = 0 }, {}
   local joined = {
-    plan = plan, state = state, keys = keys, buckets = buckets, sizes = sizes,
-    shown = shown, crowded = {}, clicked_slots = {}, clicked_seconds = {}, delays_ms = {},
-    waits_s = {},
-    duplicate_impressions = 0, duplicate_clicks = 0, late_clicks = 0,
+    plan = plan, state = state, slot_of = slot_of, keys = keys, buckets = buckets, sizes = sizes,
+    duplicates = duplicates, crowded = {}, duplicate_clicks = 0, late_clicks = 0,
+    clicked_slots = {}, clicked_seconds = {}, delays_ms = {}, waits_s = {},
   }
   local find = find
   for run, key in ipairs(keys) do
     local before = ends[run - 1]
     local found = call('HMGET', key, unpack(fields, before + 1, ends[run]))
     for i = before + 1, ends[run] do
-      local field, row, mark, sharing = fields[i], rows[i], marks[i], shared[i] == 1
+      local field, flags, mark = fields[i], all_flags[i], marks[i]
+      local sharing = flags > 0 and flags % 2 == SHARED
       local bucket = sharing and latest[field] or found[i - before] or ''
-      if row == 0 then
-        bucket = meet_click(joined, bucket, mark, times[i], i)
-      elseif not find(bucket, mark, 1, true) then
-        bucket, shown[row] = bucket .. mark .. times[i] .. slots[row], shown[row] + 1
+      if flags >= CLICK then
+        bucket = meet_click(joined, bucket, mark, entries[i], i)
+      elseif find(bucket, mark, 1, true) then
+        bucket = meet_impression(joined, bucket, mark, entries[i], flags)
+        if not bucket then duplicates[#duplicates + 1] = i end
+      elseif flags >= UNKNOWN then
+        bucket = bucket .. with_slot(joined, entries[i])
       else
-        bucket = meet_impression(joined, bucket, mark, times[i], slots[row])
-        if bucket then
-          shown[row] = shown[row] + 1
-        else
-          joined.duplicate_impressions = joined.duplicate_impressions + 1
-        end
+        bucket = bucket .. entries[i]
       end
       if bucket then
         buckets[size + 1], buckets[size + 2], size = field, bucket, size + 2
@@ -146,7 +153,6 @@ local function join(plan, state, events, slots)
     end
     sizes[run] = size
   end
-  for row = 1, #slots do state.entries = state.entries + shown[row] end
   return joined
 end
 

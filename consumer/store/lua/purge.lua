@@ -10,6 +10,13 @@ for _, each in ipairs(closings_of(ARGV[1])) do
       call('UNLINK', book_key(book))
       call('HDEL', HEADS, book)
     end
+    local pages = pages_in(call('HGET', CELL_SETS, each.first) or '')
+    for _, page in ipairs(pages) do call('UNLINK', book_key(page), page_key(page)) end
+    call_in_pieces('HDEL', HEADS, pages)
+    call_in_pieces('HDEL', PAGES, pages)
+    call('HDEL', CELL_SETS, each.first)
+    add_closed_pages(-#pages)
+    forget_versions()
     call_in_pieces('HDEL', NAMES, slots_in(members))
     call('HDEL', CLOSED, each.first)
   end

@@ -7,6 +7,7 @@ local STATE = KEYS[1]
 -- one is dated before the watermark, and in a backlog none has an earlier ts outside the holds.
 local POSITIONS = KEYS[2]
 -- Hash: an open tally's name -> its slot. A name is campaign, ad and group, with a byte 255 between.
+-- Tallies that have a context too are cells, and are kept apart: see PAGES.
 local SLOTS = KEYS[3]
 -- Hash: slot -> name. The byte RESET comes before the name of a tally that a reset closed.
 local NAMES = KEYS[4]
@@ -35,6 +36,21 @@ local function part_key(number) return string.format('%s:join:%d', PREFIX, numbe
 local BOOK = 256
 local function book_key(slot) return string.format('%s:book:%d', PREFIX, (peek('<I3', slot))) end
 
+-- A page is the cells of one book, whose slots are a whole block: BOOK slots from a multiple of BOOK.
+-- Hash: a page's first slot -> the first slot of the set that owns it.
+local PAGES = PREFIX .. ':pages'
+-- Hash: a set's first slot -> its pages, end to end: first slot, size, and the last change's nonce.
+local CELL_SETS = PREFIX .. ':cell_sets'
+local PAGE_ENTRY, PAGE_ENTRY_SIZE = '<c3I2c8', 13
+-- Hash: campaign -> the features that its new cells leave out, with a byte 255 between them.
+local POOLED = PREFIX .. ':pooled'
+-- Hash: slot -> a cell: the slot of its ad, and its context. Any of the page's slots names the key.
+local function page_key(slot)
+  return string.format('%s:page:%d', PREFIX, peek('<I3', slot) - string.byte(slot))
+end
+-- Hash: a digest of a cell -> its slot. An open set's first slot names the key.
+local function cells_key(slot) return string.format('%s:cells:%d', PREFIX, (peek('<I3', slot))) end
+
 -- An entry is 20 bytes: a mark (7 more bytes of the id's hash, after the 2 that its bucket
 -- implies), its times (ts in ms, arrival in s), and a slot.
 local ENTRY, TIMES_AT, ARRIVAL_AT, SLOT_AT, SLOT = 20, 7, 13, 17, 3
@@ -50,6 +66,9 @@ local IMPLIED_BUCKETS, FIRST_BUCKETS = 2 ^ 16, 2 ^ 17
 local CLOSING, CLOSING_SIZE = '<i6Bc3', 10
 -- A nonce is random, so it differs even from one that a Redis which went back in time has lost.
 local NONCE, RESET = 8, '\254'
+-- The state's `slot_versions` has the nonces of this many of the last calls that made tallies, and
+-- is deleted when any are closed. So while a nonce is in it, every slot known by then is still right.
+local SLOT_VERSIONS = 64
 
 -- Cuts bytes into an array of up to 7,000 values of one struct format.
 local function cut(bytes, format, size)
@@ -115,11 +134,26 @@ local function add_closed_set(campaign, closed_ms, undated, members)
   call('HSET', CLOSINGS, campaign, (call('HGET', CLOSINGS, campaign) or '') .. closing)
 end
 
-local function free_slot(state)
-  local slot
-  repeat
-    state.last_slot = state.last_slot < LAST_SLOT and state.last_slot + 1 or FIRST_SLOT
-    slot = pack('<I3', state.last_slot)
-  until call('HEXISTS', NAMES, slot) == 0
-  return slot
+-- Ends all that writers remember of slots, and that readers assume of heads.
+local function forget_versions() call('HDEL', STATE, 'slot_versions', 'heads_version') end
+
+-- Returns the first slots of the pages in a value of CELL_SETS.
+local function pages_in(pages)
+  local firsts = {}
+  for at = 1, #pages, PAGE_ENTRY_SIZE do firsts[#firsts + 1] = sub(pages, at, at + SLOT - 1) end
+  return firsts
+end
+
+-- Stores a set's new page, or more cells in its last. Returns its pages as they are then.
+local function store_page(owner, pages, page, nonce)
+  if call('HSET', PAGES, page.first, owner) == 0 then pages = sub(pages, 1, -PAGE_ENTRY_SIZE - 1) end
+  pages = pages .. pack(PAGE_ENTRY, page.first, page.size, nonce)
+  set_all(page_key(page.first), page.cells)
+  call('HSET', CELL_SETS, owner, pages)
+  return pages
+end
+
+local function add_closed_pages(count)
+  if count == 0 then return end
+  set_all(STATE, { closed_pages = (call('HGET', STATE, 'closed_pages') or 0) + count })
 end

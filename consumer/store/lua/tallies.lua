@@ -1,16 +1,17 @@
--- Finds the tallies that a batch names, and what its events add to them. Nothing here writes.
+-- Finds the tallies whose slots the writer does not know, and what a batch adds to any tally.
+-- A tally is made only for an impression that counts. Only `store_tallies` writes.
 
 -- A line of the journal is a slot, what was counted, the second of the impression, and how many.
 -- A click's kind is CLICKS plus the number of bits in its delay in seconds.
-local LINE, IMPRESSIONS, CLICKS = '<c3BI4I2', 0, 1
+local LINE, LINE_SIZE, IMPRESSIONS, CLICKS = '<c3BI4I2', 10, 0, 1
 
 local function campaign_of(name) return sub(name, 1, find(name, '\255', 1, true) - 1) end
 
--- Returns each name's slot, the numbers of the names that are new, and of those with no room.
-local function slots_of(names, plan, state)
-  local slots, new, no_room, sizes = get_all(SLOTS, names), {}, {}, {}
-  local tallies, campaigns, limits = call('HLEN', SLOTS), call('HLEN', OPEN), plan.limits
-  for i, name in ipairs(names) do
+-- Returns the numbers of the ads that are new and have no room.
+local function without_room(ads, slots, plan)
+  local no_room, sizes, limits = {}, {}, plan.limits
+  local tallies, campaigns = call('HLEN', SLOTS), call('HLEN', OPEN)
+  for i, name in ipairs(ads) do
     if not slots[i] then
       local campaign = campaign_of(name)
       local size = sizes[campaign] or math.max(0, call('HSTRLEN', OPEN, campaign) - NONCE) / SLOT
@@ -18,73 +19,142 @@ local function slots_of(names, plan, state)
         and (size > 0 or campaigns < limits.campaigns)
       if room or plan.admitted[i] then
         if size == 0 then campaigns = campaigns + 1 end
-        tallies, sizes[campaign], slots[i], new[#new + 1] = tallies + 1, size + 1, free_slot(state), i
+        tallies, sizes[campaign] = tallies + 1, size + 1
       else
         no_room[#no_room + 1] = i
       end
     end
   end
-  return slots, new, no_room
+  return no_room
 end
 
--- Returns the journal's lines, and the impressions by the number of their name.
-local function lines_of(rows, joined)
-  local lines, n, shown = {}, 0, {}
-  for row, count in ipairs(joined.shown) do
-    if count > 0 then
-      local name = rows.names[row]
-      n, shown[name] = n + 1, (shown[name] or 0) + count
-      lines[n] = pack(LINE, rows.slots[row], IMPRESSIONS, rows.seconds[row], count)
-    end
+-- `ads` are names with no context. Unknown tally i is the ad `ad_numbers[i]` in `contexts[i]`.
+local function unknown_tallies(ads, ad_numbers, contexts, plan, state)
+  local limits, tallies = plan.limits, {
+    ads = ads, ad_numbers = ad_numbers, contexts = contexts, ad_slots = get_all(SLOTS, ads),
+    slots = {}, new_names = {}, new_members = {}, cells = {}, ad_of_cell = {}, no_room = {},
+  }
+  if #ads > 0 then
+    local open_pages = call('HLEN', PAGES) - (call('HGET', STATE, 'closed_pages') or 0)
+    tallies.no_room = without_room(ads, tallies.ad_slots, plan)
+    tallies.room = {
+      state = state, cells = limits.cells, pooled = limits.pooled, pages = limits.pages - open_pages,
+    }
   end
+  return tallies
+end
+
+local function ad_slot(tallies, number)
+  if not tallies.ad_slots[number] then
+    local name, slot = tallies.ads[number], free_slot(tallies.room.state)
+    local campaign = campaign_of(name)
+    tallies.ad_slots[number], tallies.new_names[slot] = slot, name
+    tallies.new_members[campaign] = (tallies.new_members[campaign] or '') .. slot
+  end
+  return tallies.ad_slots[number]
+end
+
+local function cells_of(tallies, campaign)
+  if not tallies.cells[campaign] then
+    local members = call('HGET', OPEN, campaign) or tallies.new_members[campaign]
+    tallies.cells[campaign] = open_cells(campaign, sub(members, 1, SLOT))
+  end
+  return tallies.cells[campaign]
+end
+
+-- Returns the slot of an unknown tally.
+local function slot_of(tallies, number)
+  if not tallies.slots[number] then
+    local ad, context = tallies.ad_numbers[number], tallies.contexts[number]
+    local slot = ad_slot(tallies, ad)
+    if context ~= '' then
+      local cells = cells_of(tallies, campaign_of(tallies.ads[ad]))
+      slot = cell_slot(cells, slot, context, tallies.room)
+      tallies.ad_of_cell[slot] = tallies.ad_slots[ad]
+    end
+    tallies.slots[number] = slot
+  end
+  return tallies.slots[number]
+end
+
+-- Returns the slots of the unknown tallies end to end, with 0 where no impression counted.
+local function learned_slots(tallies)
+  local slots = {}
+  for number = 1, #tallies.ad_numbers do slots[number] = tallies.slots[number] or '\0\0\0' end
+  return table.concat(slots)
+end
+
+-- Returns whether any tally is new.
+local function store_tallies(tallies, nonce)
+  local by_name, grew = {}, next(tallies.new_names) ~= nil
+  for slot, name in pairs(tallies.new_names) do by_name[name] = slot end
+  set_all(SLOTS, by_name)
+  set_all(NAMES, tallies.new_names)
+  for campaign, added in pairs(tallies.new_members) do
+    local members = sub(call('HGET', OPEN, campaign) or '', 1, -NONCE - 1)
+    call('HSET', OPEN, campaign, members .. added .. nonce)
+  end
+  for _, cells in pairs(tallies.cells) do
+    store_cells(cells, nonce)
+    grew = grew or #cells.added > 0
+  end
+  return grew
+end
+
+-- Returns the batch's entry for the journal, without its nonce. The writer's `lines` count every
+-- impression, and the first `unknown` of them have the number of an unknown tally for a slot.
+local function journal_lines(lines, unknown, line_numbers, tallies, joined)
+  local wrong, excess, pieces, from = {}, {}, {}, 1
+  for number = 1, unknown do wrong[number], excess[number] = number, 0 end
+  for _, event in ipairs(joined.duplicates) do
+    local number = peek('<I2', line_numbers, event * 2 - 1)
+    if not excess[number] then wrong[#wrong + 1] = number end
+    excess[number] = (excess[number] or 0) + 1
+  end
+  if #wrong > unknown then table.sort(wrong) end
+  for _, number in ipairs(wrong) do
+    local at = (number - 1) * LINE_SIZE + 1
+    local slot, _, second, count = peek(LINE, lines, at)
+    if at > from then pieces[#pieces + 1] = sub(lines, from, at - 1) end
+    if count > excess[number] then
+      if number <= unknown then slot = tallies.slots[peek('<I3', slot)] end
+      pieces[#pieces + 1] = pack(LINE, slot, IMPRESSIONS, second, count - excess[number])
+    end
+    from = at + LINE_SIZE
+  end
+  pieces[#pieces + 1] = sub(lines, from)
   for i, slot in ipairs(joined.clicked_slots) do
     local _, bucket = math.frexp(joined.waits_s[i])
-    lines[n + i] = pack(LINE, slot, CLICKS + bucket, joined.clicked_seconds[i], 1)
+    pieces[#pieces + 1] = pack(LINE, slot, CLICKS + bucket, joined.clicked_seconds[i], 1)
   end
-  return lines, shown
+  return table.concat(pieces)
 end
 
--- Returns what to set in SLOTS, NAMES and OPEN for the new tallies that were counted into.
-local function enrol(names, slots, new, shown, nonce)
-  local by_name, by_slot, open = {}, {}, {}
-  for _, i in ipairs(new) do
-    if shown[i] then
-      local campaign = campaign_of(names[i])
-      by_name[names[i]], by_slot[slots[i]] = slots[i], names[i]
-      open[campaign] = (open[campaign] or '') .. slots[i]
+-- Returns flat triples of an ad's name, 0 and its clicks. Tallies that were reset gain nothing.
+local function click_gains(tallies, clicked_slots)
+  local gains, places, names = {}, {}, {}
+  for i, name in ipairs(get_all(NAMES, clicked_slots)) do
+    if not name then
+      local slot = clicked_slots[i]
+      slot = tallies.new_names[slot] and slot or tallies.ad_of_cell[slot]
+        or sub(call('HGET', page_key(slot), slot) or '', 1, SLOT)
+      names[slot] = names[slot] or tallies.new_names[slot] or call('HGET', NAMES, slot)
+      name = names[slot]
     end
-  end
-  for campaign, added in pairs(open) do
-    open[campaign] = sub(call('HGET', OPEN, campaign) or '', 1, -NONCE - 1) .. added .. nonce
-  end
-  return by_name, by_slot, open
-end
-
--- Returns flat triples of name, impressions and clicks. Tallies that were reset gain nothing.
-local function gains_of(names, shown, clicked_slots, new_names)
-  local gains, n = {}, 0
-  for i, count in pairs(shown) do
-    gains[n + 1], gains[n + 2], gains[n + 3], n = names[i], count, 0, n + 3
-  end
-  local slots, clicks = {}, {}
-  for _, slot in ipairs(clicked_slots) do
-    if not clicks[slot] then slots[#slots + 1] = slot end
-    clicks[slot] = (clicks[slot] or 0) + 1
-  end
-  for i, stored in ipairs(get_all(NAMES, slots)) do
-    local name = stored or new_names[slots[i]]
     if name and sub(name, 1, 1) ~= RESET then
-      gains[n + 1], gains[n + 2], gains[n + 3], n = name, 0, clicks[slots[i]], n + 3
+      local at = places[name] or #gains + 1
+      places[name], gains[at], gains[at + 1], gains[at + 2] = at, name, 0, (gains[at + 2] or 0) + 1
     end
   end
   return gains
 end
 
-local function campaigns_of(gains)
-  local campaigns, seen = {}, {}
+-- Returns the names of the campaigns to announce, with a byte 255 between them.
+local function announcement(shown_campaigns, gains)
+  local campaigns, seen = { shown_campaigns }, { [shown_campaigns or ''] = true }
   for n = 1, #gains, 3 do
     local campaign = campaign_of(gains[n])
     if not seen[campaign] then seen[campaign], campaigns[#campaigns + 1] = true, campaign end
   end
-  return campaigns
+  return table.concat(campaigns, '\255')
 end
