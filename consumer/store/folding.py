@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from consumer import limits
-from consumer.ledger.history import History
+from consumer.ledger.history import History, combined
 from consumer.ledger.names import plain_name
 from consumer.ledger.periods import rolled_up
 from consumer.ledger.rows import Integers, Rows, concatenate
@@ -64,6 +64,7 @@ def adopt(
     If it has no cells, running it again only finishes the job. The rarest cells go to their ads
     if they are more than a campaign can have.
     """
+    history = combined([history])
     ads = list(dict.fromkeys(map(plain_name, history.names)))
     arguments: list[Any] = [campaign, closed_ms, int(undated), os.urandom(NONCE), *ads]
     slots = slots_in(script("shard", "slots", "adopt").run(shard.server, shard.keys, *arguments))

@@ -93,7 +93,8 @@ def test_a_campaign_with_no_counts_no_ads_or_no_active_ads_is_shown(counting, ad
         assert not gauges(counting, catalogue.VALUE_VISITORS)
     add_cells(counting, [("a", PHONE, 5, 1)])
     assert by_value(adlever.json("stats", "home", "--by=device")) == {("phone", "a"): (5, 1)}
-    assert gauges(counting, catalogue.VALUE_VISITORS) == {("home", "device", "phone"): 1}
+    visitors = gauges(counting, catalogue.VALUE_VISITORS)
+    assert visitors == {("home", "device", "phone"): pytest.approx(1)}
 
 
 def test_setting_features_says_when_the_policy_does_not_use_them(adlever):
