@@ -8,7 +8,8 @@ import msgspec
 from consumer.redis.server import Server
 from consumer.store.keys import catalog_key
 
-_PERIOD_S = 0.25
+PERIOD_S = 0.25
+"""An edit may take this long to be seen."""
 _VERSION = b""
 """The field that changes with any other. No campaign has an empty name."""
 _decode = msgspec.json.Decoder(tuple[str, ...]).decode
@@ -36,5 +37,5 @@ class Features:
                     stored = redis.hgetall(self._key)
                     self._version = stored.pop(_VERSION, None)
                     self._by_campaign = {name: _decode(own) for name, own in stored.items()}
-            self._due_s = asked_s + _PERIOD_S
+            self._due_s = asked_s + PERIOD_S
         return self._by_campaign

@@ -2,6 +2,7 @@
 
 import shlex
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -9,7 +10,7 @@ import click
 from consumer.errors import UnavailableError
 from consumer.settings import Settings
 from consumer.terminal import json_option, note
-from producer_sim.cli.file_options import file_options
+from producer_sim.cli.file_options import features_option, file_options
 from producer_sim.cli.replay import file_argument, play_and_tell, playable, source_name
 from producer_sim.cli.report_option import REPORT_FILE, writable_report
 from producer_sim.cli.serving import apache_kafka_option, interrupt_on_signals, keep_checking
@@ -33,11 +34,13 @@ from producer_sim.stack.process import HOST
     show_default=True,
     help="Where to write the HTML report.",
 )
+@features_option
 @json_option
 @file_options
 def demo(
     file: Path,
     read_options: ReadOptions,
+    features: tuple[str, ...],
     keep: bool,
     apache_kafka: bool,
     report_path: Path,
@@ -48,7 +51,7 @@ def demo(
     With no FILE, play the bundled sample of 10,000 visitors and 10 ads. The servers listen on
     free loopback ports, and their data is deleted at the end.
     """
-    contents = playable(read(file, read_options))
+    contents = playable(read(file, replace(read_options, features=features)))
     note(contents.description)
     interrupt_on_signals()
     note(f"Starting Redis, {'Apache' if apache_kafka else 'an embedded'} Kafka and a worker")

@@ -8,6 +8,8 @@ from typing import Any, get_args
 
 import click
 
+from consumer.campaigns import Rules
+from consumer.cli.rule_options import parse_changes
 from producer_sim.readers.options import Kind, ReadOptions
 
 _COLUMNS = {
@@ -41,12 +43,26 @@ _OPTIONS = [
 ]
 
 
+def _features(context: click.Context, option: click.Parameter, text: str | None) -> tuple[str, ...]:
+    return Rules(**parse_changes({"features": text})).features
+
+
+features_option = click.option(
+    "--features",
+    metavar="NAME,...",
+    callback=_features,
+    help="Log: the columns that make each impression's context, such as device,country.",
+)
+
+
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the flags, and pass them to `command` as one argument, `read_options`."""
 
     @functools.wraps(command)
     def gather(*args: Any, **flags: Any) -> None:
-        chosen = {field.name: flags.pop(field.name) for field in fields(ReadOptions)}
+        # Features are a campaign's rule too, so each command has its own flag for them.
+        names = [field.name for field in fields(ReadOptions) if field.name != "features"]
+        chosen = {name: flags.pop(name) for name in names}
         command(*args, read_options=ReadOptions(**chosen), **flags)
 
     decorated: Callable[..., None] = gather

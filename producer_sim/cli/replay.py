@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from consumer.cli.options import settings_options
 from consumer.errors import InputError
 from consumer.settings import Settings
 from consumer.terminal import json_option, note, print_json
-from producer_sim.cli.file_options import file_options
+from producer_sim.cli.file_options import features_option, file_options
 from producer_sim.cli.report_option import report_option
 from producer_sim.data import SAMPLE
 from producer_sim.publisher.faults import Faults
@@ -29,7 +29,7 @@ _PLAYING = {"rounds", "pace", "loop", "patience_ms", "report_path"} | {
 }
 _FLAGS_FOR = {
     "a matrix": _PLAYING | {"policy", "unlearned"},
-    "a log": _PLAYING | {"speed", "prefix"},
+    "a log": _PLAYING | {"speed", "prefix", "features"},
     "--as-prior": {"prior_cap"},
 }
 _RIVAL_FLAGS = [
@@ -78,7 +78,11 @@ file_argument = click.argument(
 @click.option("--rounds", type=_COUNT, metavar="N", help="Stop after N rounds.")
 @click.option("--pace", type=_POSITIVE, metavar="N", help="Play N rounds a second at most.")
 @click.option("--loop", is_flag=True, help="Play the file over and over, until stopped.")
-@click.option("--policy", type=click.Choice(POLICIES), help="Matrix: the campaign's policy.")
+@click.option(
+    "--policy",
+    type=click.Choice(POLICIES),
+    help="Matrix: the campaign's policy. Default: thompson.",
+)
 @click.option(
     "--unlearned",
     type=click.IntRange(1, 10**6),
@@ -91,6 +95,7 @@ file_argument = click.argument(
 @click.option(
     "--prefix", default=Plan.prefix, show_default=True, help="Log: starts its campaigns' names."
 )
+@features_option
 @click.option("--as-prior", is_flag=True, help="Log or totals: set live ads' priors; play nothing.")
 @click.option("--prior-cap", type=_COUNT, metavar="N", help="A prior weighs N impressions at most.")
 @_rate("--duplicates", "Send this share of events twice.")
@@ -107,6 +112,7 @@ def replay(
     file: Path,
     settings: Settings,
     read_options: ReadOptions,
+    features: tuple[str, ...],
     as_prior: bool,
     prior_cap: int | None,
     report_path: Path | None,
@@ -121,7 +127,7 @@ def replay(
     """
     faults = Faults(**{fault.name: choices.pop(fault.name) for fault in fields(Faults)})
     plan = Plan(source_name(file), faults=faults, **choices)
-    contents = read(file, read_options)
+    contents = read(file, replace(read_options, features=features))
     note(contents.description)
     if as_prior:
         _check_flags("--as-prior")
@@ -156,6 +162,8 @@ def play_and_tell(
 
     outcome = play(contents, settings, plan)
     if as_json:
+        for line in outcome.notes:
+            note(line)
         print_json(output.as_dict(outcome, contents))
     else:
         output.print_outcome(outcome, contents)

@@ -7,8 +7,10 @@ from json.encoder import encode_basestring as quoted
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.wire.fields import Fields
+from consumer.errors import InputError
+from consumer.wire.fields import Fields, Path
 from consumer.wire.spelling import speller
+from producer_sim.readers import Values
 
 Times = NDArray[np.int64] | None
 """Epoch milliseconds. None leaves each event's time to its record."""
@@ -18,21 +20,55 @@ _LEAST_MS = 10**11
 
 
 class Records:
-    def __init__(self, fields: Fields, pairs: Sequence[tuple[str, str]], one_topic: bool) -> None:
+    def __init__(
+        self,
+        fields: Fields,
+        pairs: Sequence[tuple[str, str]],
+        one_topic: bool,
+        features: Sequence[str] = (),
+    ) -> None:
         """`pairs` holds each (campaign, ad) that an impression may refer to by its index."""
         self._campaigns = np.array([quoted(campaign) for campaign, _ in pairs], dtype=object)
         self._ads = np.array([quoted(ad) for _, ad in pairs], dtype=object)
         tags = fields.impression_kind, fields.click_kind
         kinds = [(fields.kind, tag) if one_topic else None for tag in tags]
-        self._impression = speller(fields.impression, ("id", "campaign", "ad", "ts"), kinds[0])
+        paths = _impression_paths(fields, features)
+        self._impression = speller(paths, list(paths), kinds[0])
         self._click = speller(fields.click, ("id", "ts"), kinds[1])
 
-    def impressions(self, ids: Iterable[str], pairs: NDArray[np.integer], ts: Times) -> list[bytes]:
+    def impressions(
+        self,
+        ids: Iterable[str],
+        pairs: NDArray[np.integer],
+        ts: Times,
+        values: Sequence[Values] = (),
+    ) -> list[bytes]:
+        """`values` has a column for each feature."""
         names = self._campaigns[pairs].tolist(), self._ads[pairs].tolist()
-        return list(map(str.encode, map(self._impression, map(quoted, ids), *names, _times(ts))))
+        columns = map(quoted, ids), *names, _times(ts), *map(_spelled, values)
+        return list(map(str.encode, map(self._impression, *columns)))
 
     def clicks(self, ids: Iterable[str], ts: Times) -> list[bytes]:
         return list(map(str.encode, map(self._click, map(quoted, ids), _times(ts))))
+
+
+def _impression_paths(fields: Fields, features: Sequence[str]) -> dict[str, Path]:
+    paths = {name: fields.impression[name] for name in ("id", "campaign", "ad", "ts")}
+    for feature in features:
+        name, path = f"context.{feature}", fields.path_of(feature)
+        for other, taken in (fields.impression | paths).items():
+            if all(ours == theirs for ours, theirs in zip(path, taken, strict=False)):
+                raise InputError(
+                    f"ADLEVER_FIELDS: {other} and {name} would both be written to "
+                    f"{'.'.join(path)!r}; leave {feature!r} out of --features"
+                )
+        paths[name] = path
+    return paths
+
+
+def _spelled(values: Values) -> Iterable[str]:
+    texts = map(values.texts.__getitem__, values.codes.tolist())
+    return (quoted(text) if text else "null" for text in texts)
 
 
 def _times(ts: Times) -> Iterable[object]:

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from producer_sim.readers.contents import Chunk, Counts, Log, Matrix, Totals
+from producer_sim.readers.contents import Chunk, Counts, Log, Matrix, Totals, Values
 from producer_sim.readers.options import ReadOptions
 
-__all__ = ["Chunk", "Counts", "Log", "Matrix", "ReadOptions", "Totals", "read"]
+__all__ = ["Chunk", "Counts", "Log", "Matrix", "ReadOptions", "Totals", "Values", "read"]
 
 
 def read(path: Path, options: ReadOptions) -> Matrix | Log | Totals:

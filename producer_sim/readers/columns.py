@@ -71,10 +71,9 @@ class Naming:
             if role not in found:
                 if insisted:
                     raise self._missing(table, role)
-            elif table.header.count(table.header[found[role]]) > 1:
-                title = table.title(found[role])
-                raise InputError(f"{table.name} has two columns named {title}; rename one")
-            elif insisted or not all_blank(table.sampled(found[role])):
+                continue
+            _check_single(table, found[role])
+            if insisted or not all_blank(table.sampled(found[role])):
                 columns[role] = found[role]
         return columns
 
@@ -98,6 +97,22 @@ class Naming:
             f"{table.name} has no {role} column under a usual name; "
             f"name it with {self.flag(role)}. {has}"
         )
+
+
+def named(table: Table, name: str, flag: str) -> int:
+    """Return the column that a flag names, whether or not it has a role."""
+    keys = [key(title) for title in table.header]
+    if name not in table.header and not (key(name) and key(name) in keys):
+        has = listed(table.header, most=40)
+        raise InputError(f"{table.name} has no column for {flag} {name!r}. Its columns are {has}")
+    column = table.header.index(name) if name in table.header else keys.index(key(name))
+    _check_single(table, column)
+    return column
+
+
+def _check_single(table: Table, column: int) -> None:
+    if table.header.count(table.header[column]) > 1:
+        raise InputError(f"{table.name} has two columns named {table.title(column)}; rename one")
 
 
 def describe(table: Table, columns: Columns) -> str:

@@ -1,7 +1,8 @@
 """What a file turns out to hold. Each `description` is one line that says how it was read."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +32,16 @@ class Totals:
     """A file with no campaign column has one, `default`. An ad may have no impressions."""
 
 
+class Values(NamedTuple):
+    """One feature in one chunk. Each row has the value `texts[code]`, and texts may repeat."""
+
+    texts: list[str]
+    codes: NDArray[np.int32]
+
+    def of(self, rows: slice | NDArray[np.intp]) -> "Values":
+        return Values(self.texts, self.codes[rows])
+
+
 @dataclass(frozen=True)
 class Chunk:
     """Consecutive impressions of a log. A field is None where the log has no such column."""
@@ -46,6 +57,8 @@ class Chunk:
     propensity: NDArray[np.float64] | None
     position: NDArray[np.int32] | None
     """The same number for the same position."""
+    values: list[Values] = field(default_factory=list)
+    """In the order of `Log.features`."""
 
 
 @dataclass(frozen=True)
@@ -59,6 +72,7 @@ class Log:
     """The times of the first and the last impression."""
     chunks: Callable[[], Iterator[Chunk]]
     """Each call starts again from the first impression, and holds one chunk in memory."""
+    features: tuple[str, ...] = ()
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Loads a log's rows, or a file of clicks, into the database, checking every cell that counts."""
 
 from collections import deque
+from collections.abc import Iterable
 
 import duckdb
 
@@ -16,7 +17,7 @@ from producer_sim.readers.times import Times
 
 class Events:
     """One file's rows, as the view `name`: n (the row's index), id, campaign, ad, click, ts_ms,
-    propensity and position, as far as `columns` has them."""
+    propensity and position, as far as `columns` has them, and a column for each feature."""
 
     def __init__(
         self, name: str, table: Table, columns: Columns, naming: Naming, scratch: Scratch
@@ -24,6 +25,12 @@ class Events:
         self.name, self.table, self.columns = name, table, dict(columns)
         self._naming, self._scratch = naming, scratch
         self._spelling = ""
+        self._features: dict[str, int] = {}
+
+    def keep(self, features: Iterable[int]) -> list[str]:
+        """Have `load` keep these columns as they are. Return their names in the view."""
+        self._features = {f"feature_{i}": column for i, column in enumerate(features)}
+        return list(self._features)
 
     def load(self, time_format: str | None) -> None:
         with self._scratch.reading(self.table.name):
@@ -57,11 +64,12 @@ class Events:
             if role in self.columns
         )
         kept = [role for role in values if role != "impressions"]
+        features = [f"coalesce(c{i}, '') AS {name}" for name, i in self._features.items()]
         timed = ["ts_ms"] * ("time" in self.columns)
         shown = ", ".join(f"c{column}" for column in self._shown_columns())
         self._scratch.query(f"""
             CREATE TABLE {self.name}_read AS
-            SELECT n, {", ".join(kept + timed)}, fault,
+            SELECT n, {", ".join(kept + timed + features)}, fault,
                 CASE WHEN fault IS NOT NULL THEN to_json([{shown}])::VARCHAR END AS cells
             FROM (SELECT *, (CASE {faults} END)::TINYINT AS fault
                   FROM (SELECT *, {parsed} FROM {source}))""")

@@ -17,6 +17,7 @@ from producer_sim.readers.columns import Naming, Role, describe
 from producer_sim.readers.contents import Chunk, Log
 from producer_sim.readers.database import Scratch
 from producer_sim.readers.events import Events
+from producer_sim.readers.features import feature_columns, values_of
 from producer_sim.readers.options import ReadOptions
 from producer_sim.readers.repeats import without_repeats
 from producer_sim.readers.spool import Spool
@@ -31,7 +32,11 @@ def read_log(table: Table, options: ReadOptions, scratch: Scratch) -> Log:
     needed: list[Role] = ["ad", "id" if options.clicks else "click"]
     optional: list[Role] = ["campaign", "id", "time", "propensity", "position", "impressions"]
     log = Events("log", table, naming.settle(table, needed, optional), naming, scratch)
+    features = feature_columns(table, options.features, log.columns)
+    kept = log.keep(features.values())
     log.load(options.time_format)
+    if features:
+        table.notes.append(f"features from {', '.join(map(table.title, features.values()))}")
     with scratch.reading(table.name):
         source = without_repeats(log, scratch, first_wins=naming.is_given("id"))
         clicks = load_clicks(options.clicks, options, scratch) if options.clicks else None
@@ -39,8 +44,8 @@ def read_log(table: Table, options: ReadOptions, scratch: Scratch) -> Log:
             source = with_clicks(source, log, clicks, scratch)
         names, indices = _ads(source, log, scratch)
         click_times = clicks is not None and "time" in clicks.columns
-        chunks = _sorted_chunks(source, log, scratch, indices, click_times=click_times)
-        return _spooled(chunks, log, names)
+        chunks = _sorted_chunks(source, log, scratch, indices, kept, click_times=click_times)
+        return _spooled(chunks, log, names, options.features)
 
 
 def _ads(
@@ -64,10 +69,16 @@ def _ads(
 
 
 def _sorted_chunks(
-    source: str, log: Events, scratch: Scratch, indices: NDArray[np.int32], *, click_times: bool
+    source: str,
+    log: Events,
+    scratch: Scratch,
+    indices: NDArray[np.int32],
+    features: list[str],
+    *,
+    click_times: bool,
 ) -> Iterator[Chunk]:
     timed = "time" in log.columns
-    kept = ["pair", "click = 1 AS clicked"]
+    kept = ["pair", "click = 1 AS clicked", *features]
     kept.append("id" if "id" in log.columns else "n + 1 AS id")
     kept += ["ts_ms"] * timed + ["coalesce(click_ts_ms, 0) AS click_ts_ms"] * click_times
     kept += [role for role in ("propensity", "position") if role in log.columns]
@@ -87,10 +98,13 @@ def _sorted_chunks(
             click_ts_ms=part.get("click_ts_ms"),
             propensity=part.get("propensity"),
             position=part.get("position"),
+            values=[values_of(part[feature].tolist()) for feature in features],
         )
 
 
-def _spooled(chunks: Iterator[Chunk], log: Events, names: dict[str, list[str]]) -> Log:
+def _spooled(
+    chunks: Iterator[Chunk], log: Events, names: dict[str, list[str]], features: tuple[str, ...]
+) -> Log:
     spool, size = Spool(), sum(map(len, names.values()))
     impressions, clicks = np.zeros((2, size), np.int64)
     times: list[int] = []
@@ -103,4 +117,4 @@ def _spooled(chunks: Iterator[Chunk], log: Events, names: dict[str, list[str]]) 
     campaigns = catalogue.with_counts(names, impressions, clicks)
     what = f"a log: {catalogue.summary(campaigns)}; {describe(log.table, log.columns)}"
     span_ms = (times[0], times[-1]) if times else None
-    return Log(log.table.describe(what), campaigns, span_ms, spool.chunks)
+    return Log(log.table.describe(what), campaigns, span_ms, spool.chunks, features)

@@ -20,6 +20,8 @@ class ReadOptions:
     time_column: str | None = None
     propensity_column: str | None = None
     position_column: str | None = None
+    features: tuple[str, ...] = ()
+    """Each is read from the column of its name."""
     time_format: str | None = None
     encoding: str | None = None
     separator: str | None = None

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from consumer.campaigns import DEFAULT_CAMPAIGN, Campaign, check_name
+from consumer.campaigns import DEFAULT_CAMPAIGN, Campaign, Rules, check_name
 from consumer.errors import InputError
 from consumer.store import Store
 from producer_sim.replay.plan import Plan
@@ -18,7 +18,7 @@ def matrix_campaign(store: Store, plan: Plan, ads: Sequence[str]) -> tuple[str, 
     name = plan.campaign or f"sim-{plan.source}-{secrets.token_hex(3)}"
 
     def prepare(campaign: Campaign | None) -> Campaign:
-        campaign = campaign or Campaign(simulation=_MATRIX)
+        campaign = campaign or Campaign(Rules(policy="thompson"), simulation=_MATRIX)
         if campaign.simulation == _MATRIX:
             rules = replace(campaign.rules, policy=plan.policy or campaign.rules.policy)
             return replace(campaign.with_ads(ads), rules=rules)
@@ -33,6 +33,11 @@ def matrix_campaign(store: Store, plan: Plan, ads: Sequence[str]) -> tuple[str, 
 
     store.catalog.edit(name, prepare)
     return name, store.catalog.campaigns([name])[name]
+
+
+def log_rules(features: tuple[str, ...]) -> Rules:
+    """`thompson` reports on a log's counts as they are. Only `adaptive` learns by features."""
+    return Rules(policy="adaptive" if features else "thompson", features=features)
 
 
 def log_campaigns(logged: Sequence[str], plan: Plan) -> dict[str, str]:

@@ -1,14 +1,15 @@
 """A log's hold on its campaigns: it may reset only what a log's replay alone has filled."""
 
+import time
 from collections.abc import Mapping
 
 import msgspec
-from msgspec.structs import replace
 
 from consumer import limits
-from consumer.campaigns import Campaign
+from consumer.campaigns import Campaign, Rules
 from consumer.errors import InputError
 from consumer.store import resets
+from consumer.store.features import PERIOD_S as FEATURES_PERIOD_S
 from consumer.terminal import note
 from consumer.views.reader import Reader
 from producer_sim.replay.onlooker import live_campaigns
@@ -27,12 +28,12 @@ class _Note(msgspec.Struct):
 
 
 class Claim:
-    def __init__(self, service: Service, impressions: Mapping[str, int]) -> None:
-        """Empty these campaigns, or touch none if any is not the simulator's to empty.
+    def __init__(self, service: Service, impressions: Mapping[str, int], rules: Rules) -> None:
+        """Empty these campaigns and set their rules, or touch none if any is not the simulator's.
 
         Their ads stay unlisted, so that no worker serves them.
         """
-        self._service, self._store = service, service.store
+        self._service, self._store, self._rules = service, service.store, rules
         topic = service.settings.impressions_topic
         self._since = {
             at.number: end for at, end in service.feed.starts.items() if at.topic == topic
@@ -40,6 +41,8 @@ class Claim:
         for name in self._checked(list(impressions)):
             resets.reset(self._store, name)
         self.expect(impressions)
+        if rules.features:
+            time.sleep(FEATURES_PERIOD_S)  # Until then, a worker may count by the old ones.
 
     def expect(self, impressions: Mapping[str, int]) -> None:
         """Note how many impressions each campaign is to have, before they are published."""
@@ -63,7 +66,7 @@ class Claim:
         counted, unfinished = [], {}
         for name, counts in Reader(self._store, lift=False).counts_of(names).items():
             impressions = int(counts.impressions.sum())
-            own = _own_note(name, listed.get(name), impressions)
+            own = _own_note(name, listed.get(name), impressions, self._rules.features)
             if impressions:
                 counted.append(name)
                 if own and own.since is not None:
@@ -88,9 +91,7 @@ class Claim:
             nonlocal taken
             if taken := bool(campaign and not _note_of(campaign)):
                 return campaign
-            return replace(
-                campaign or Campaign(), simulation=_LOG + msgspec.json.encode(own).decode()
-            )
+            return Campaign(self._rules, simulation=_LOG + msgspec.json.encode(own).decode())
 
         self._store.catalog.edit(name, renew)
         return not taken
@@ -103,7 +104,9 @@ def _note_of(campaign: Campaign) -> _Note | None:
     return msgspec.json.decode(text.removeprefix(_LOG), type=_Note)
 
 
-def _own_note(name: str, campaign: Campaign | None, counted: int) -> _Note | None:
+def _own_note(
+    name: str, campaign: Campaign | None, counted: int, features: tuple[str, ...]
+) -> _Note | None:
     """Return the last replay's note, or None for a campaign that is new. Refuse any other."""
     if campaign is None:
         if counted:
@@ -111,7 +114,10 @@ def _own_note(name: str, campaign: Campaign | None, counted: int) -> _Note | Non
         return None
     own = _note_of(campaign)
     if own is None:
-        raise _refusal(name, "was not made by a log's replay, or has gone live since")
+        unlisted = ", ".join(repr(each) for each in features if each not in campaign.rules.features)
+        also = f". Its features do not include {unlisted}, and a replay changes none of its rules"
+        fault = "was not made by a log's replay, or has gone live since"
+        raise _refusal(name, fault, also if unlisted else "")
     if counted > own.impressions:
         raise _refusal(
             name, "has gone live: it holds more impressions than the simulator published"
@@ -119,8 +125,8 @@ def _own_note(name: str, campaign: Campaign | None, counted: int) -> _Note | Non
     return own
 
 
-def _refusal(name: str, fault: str) -> InputError:
+def _refusal(name: str, fault: str, also: str = "") -> InputError:
     return InputError(
         f"campaign {name!r} {fault}, so a replay may not reset it; choose another with "
-        "--campaign or --prefix, or give it priors with --as-prior"
+        f"--campaign or --prefix, or give it priors with --as-prior{also}"
     )

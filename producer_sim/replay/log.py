@@ -10,7 +10,8 @@ import numpy as np
 
 from consumer.durations import format_ms
 from producer_sim.readers import Chunk, Log
-from producer_sim.replay.campaigns import log_campaigns
+from producer_sim.replay.campaigns import log_campaigns, log_rules
+from producer_sim.replay.cells import CellTally
 from producer_sim.replay.claim import Claim
 from producer_sim.replay.onlooker import ID_MARK
 from producer_sim.replay.plan import Outcome, Plan
@@ -27,14 +28,15 @@ class LogReplay:
         self._log, self._service, self._plan = log, service, plan
         self._names = log_campaigns(list(log.campaigns), plan)
         self._pairs = [(self._names[campaign], ad) for campaign, ad in log.pairs]
-        self._records = service.records(self._pairs)
+        self._records = service.records(self._pairs, log.features)
+        self._cells = CellTally(self._pairs, log.features)
         self._rounds = min(plan.rounds or log.impressions, log.impressions)
         self._tally = Tally(len(self._pairs), self._rounds)
         self._late_clicks = 0
 
     def run(self) -> Outcome:
         started_s = time.monotonic()
-        claim = Claim(self._service, self._impressions(laps=1))
+        claim = Claim(self._service, self._impressions(laps=1), log_rules(self._log.features))
         with progress(None if self._plan.loop else self._rounds) as show:
             for lap in itertools.count(1):
                 self._play_lap(show)
@@ -43,9 +45,12 @@ class LogReplay:
                 claim.expect(self._impressions(laps=lap + 1))
             self._service.feed.finish()
         claim.settle(self._published())
+        notes = self._notes()
         if not self._plan.loop:
-            self._service.check_counts(self._pairs, self._tally)
-        return Outcome(self._pairs, self._tally, time.monotonic() - started_s, notes=self._notes())
+            counted = self._service.check_counts(self._pairs, self._tally)
+            if self._log.features:
+                notes += (self._cells.compared_with(counted),)
+        return Outcome(self._pairs, self._tally, time.monotonic() - started_s, notes=notes)
 
     def _impressions(self, laps: int) -> dict[str, int]:
         return {
@@ -93,6 +98,7 @@ class LogReplay:
     def _publish(self, chunk: Chunk, rows: slice, prefix: str) -> None:
         ids = [prefix + logged for logged in chunk.ids[rows]]
         ads, clicked = chunk.ad[rows], chunk.clicked[rows]
+        values = [each.of(rows) for each in chunk.values]
         gaps_ms = self._click_gaps_ms(chunk, rows)
         ts = click_ts = None
         if chunk.ts_ms is not None:
@@ -101,11 +107,12 @@ class LogReplay:
         # However slow the replay, a click must reach Kafka within the window too.
         delays_ms = gaps_ms / (self._plan.speed or np.inf)
         self._service.feed.publish(
-            self._records.impressions(ids, ads, ts),
+            self._records.impressions(ids, ads, ts, values),
             self._records.clicks(itertools.compress(ids, clicked.tolist()), click_ts),
             delays_ms.clip(0, self._service.window_ms / 4) / 1000,
         )
         self._tally.add(ads, clicked)
+        self._cells.add(ads, values, clicked)
 
     def _click_gaps_ms(self, chunk: Chunk, rows: slice) -> np.ndarray:
         """How long after its impression each click is dated: as logged, within the window."""

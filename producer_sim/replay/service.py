@@ -7,6 +7,7 @@ from consumer.errors import AdleverError, InputError
 from consumer.settings import Settings
 from consumer.store import Store
 from consumer.views.reader import Reader
+from consumer.views.sums import Sums
 from producer_sim.publisher.records import Records
 from producer_sim.replay.feed import Feed
 from producer_sim.replay.plan import Plan
@@ -29,12 +30,12 @@ class Service:
                 "at most, so that every click is sure to count"
             )
 
-    def records(self, pairs: Pairs) -> Records:
+    def records(self, pairs: Pairs, features: Sequence[str] = ()) -> Records:
         shared = set(self.settings.impressions_topics) & set(self.settings.clicks_topics)
-        return Records(self.settings.fields, pairs, one_topic=bool(shared))
+        return Records(self.settings.fields, pairs, bool(shared), features)
 
-    def check_counts(self, pairs: Pairs, tally: Tally) -> None:
-        """Raise unless the worker has counted just what was published, ad by ad."""
+    def check_counts(self, pairs: Pairs, tally: Tally) -> list[Sums]:
+        """Return each campaign's sums, or raise unless they are what was published, ad by ad."""
         counts = Reader(self.store, lift=False).counts_of({campaign for campaign, _ in pairs})
         counted = {campaign: each.by_ad() for campaign, each in counts.items()}
         published = zip(tally.impressions.tolist(), tally.clicks.tolist(), strict=True)
@@ -45,3 +46,4 @@ class Service:
                     f"{got[1]:,} clicks, but {sent[0]:,} and {sent[1]:,} were published; see "
                     f"`adlever doctor` and the topic {self.settings.dead_letters_topic}"
                 )
+        return [each.sums for each in counts.values()]

@@ -51,12 +51,14 @@ def test_one_unlearned_round_is_the_textbook_loop(shell, worker, matrix):
     assert tallied(result) == textbook_ucb(CELLS[:150])
 
 
-def test_each_run_has_a_new_campaign_and_may_lap_the_file(shell, worker, matrix):
+def test_each_run_has_a_new_thompson_campaign_and_may_lap_the_file(shell, worker, matrix):
     first, second = (
         shell.replay(matrix),
         shell.replay(matrix, "--rounds", 650, "--report", "r.html"),
     )
     assert [shell.impressions(run["campaign"]) for run in (first, second)] == [300, 650]
+    stored = shell.store.catalog.campaign(first["campaign"])
+    assert first["policy"] == stored.rules.policy == "thompson"
     assert second["best"] == {"ad": "b", "clicks": 2 * CELLS[:, 1].sum() + CELLS[:50, 1].sum()}
     assert f"<b>{second['clicks']}</b>" in (shell.folder / "r.html").read_text()
 
