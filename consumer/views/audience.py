@@ -73,7 +73,7 @@ class Audience:
         return mix_of(self.segments.index, impressions, self._requested, time.time())
 
     def _chances_of_best(self, contexts: Indices) -> FloatArray:
-        alpha, beta = self.segments.factors.beliefs(contexts)
+        alpha, beta = self.segments.factors.contrasts(contexts)
         return chance_of_best(alpha[:, self._active], beta[:, self._active])
 
     def _shares_of(self, mixes: list[Mix]) -> FloatArray:
