@@ -19,6 +19,7 @@ from benchmarks import (
     reshard,
     serving,
     stats,
+    visitors,
 )
 from benchmarks.bench import Bench
 from benchmarks.sheet import Sheet
@@ -40,10 +41,12 @@ TARGETS: dict[str, Benchmark] = {
     "select-campaigns": serving.many_campaigns,
     "select-forms": narrowed.forms,
     "select-fair": narrowed.behind_the_costliest,
+    "select-contexts": visitors.contexts,
     "select-http": api.ten_ads,
     "client": latency.one_at_a_time,
     "client-busy": latency.beside_ingest,
     "freshness": latency.freshness,
+    "freshness-contexts": visitors.freshness,
     "stats": stats.over_a_year,
     "evaluate": evaluate.matrix,
     "idle": memory.idle,
@@ -64,7 +67,7 @@ def _about(name: str) -> str:
     return (getdoc(BENCHMARKS[name]) or "").splitlines()[0]
 
 
-@click.command(epilog="\b\n" + "\n".join(f"{name:17} {_about(name)}" for name in BENCHMARKS))
+@click.command(epilog="\b\n" + "\n".join(f"{name:19} {_about(name)}" for name in BENCHMARKS))
 @click.argument("names", metavar="[NAME]...", nargs=-1, type=click.Choice([*BENCHMARKS, *GROUPS]))
 @click.option("--quick", is_flag=True, help="Small sizes, which only show that everything works.")
 @click.option("--runs", type=click.IntRange(1), help="Runs of each contender. [default: mostly 3]")

@@ -88,13 +88,11 @@ class Lottery:
         self._without.clear()
 
 
-def chances_by_row(each: FloatArray) -> list[Chances]:
-    """For many lotteries at once, with the ads along the last axis."""
-    cumulative, ads, nobody = each.cumsum(axis=1), each.shape[1], frozenset[int]()
+def chances_of_rows(each: FloatArray) -> Chances:
+    """For many lotteries among the same number of ads, end to end."""
+    cumulative = each.cumsum(axis=1)
     cumulative /= cumulative[:, -1:].copy()
-    flat, sums = np.ascontiguousarray(each, float).ravel().data, cumulative.ravel().data
-    rows = (slice(first, first + ads) for first in range(0, each.size, ads))
-    return [Chances(flat[row], sums[row], nobody) for row in rows]  # type: ignore[arg-type]
+    return Chances(each.ravel().data, cumulative.ravel().data, frozenset())  # type: ignore[arg-type]
 
 
 def _chances(each: FloatArray, without: frozenset[int]) -> Chances:

@@ -5,7 +5,10 @@ There is no lock, since each step is one operation on a dict. A race loses one r
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from operator import itemgetter
+from typing import Any
 
 from consumer.contexts import value_text
 from consumer.store.requested import COMMONEST, Feature, Summary
@@ -17,16 +20,31 @@ _MOST_NOTED = 5000
 _MOST_RECENT = 20_000
 _RECENT_S = 15.0
 
+Row = tuple["memoryview[float]", "memoryview[float]", int, int]
+"""Many contexts' chances and their running sums, and where one context's begin and end."""
+
+
+@dataclass(slots=True)
+class Noted:
+    """A context as requests gave it. A snapshot keeps its chances here, to spare a lookup."""
+
+    requests: int = 0
+    kept_by: object = None
+    row: Row | None = None
+
 
 class Demand:
     """It passes from each snapshot to the next, while the campaign's features stay the same."""
 
     def __init__(self, features: tuple[str, ...]) -> None:
         self.features = features
-        self.unreported: dict[Key, int] = {}
-        """Requests by their contexts as they were given."""
+        self.given: Callable[[Mapping[str, Any]], Key] = (
+            itemgetter(*features) if features[1:] else lambda context: (context[features[0]],)
+        )
+        """Return a context's values as they are, or raise KeyError."""
+        self.unreported: dict[Key, Noted] = {}
         self.recent: defaultdict[Key, int] = defaultdict(int)
-        """Requests by the contexts that they were answered for, which have no new values."""
+        """How often snapshots have needed each context. None has a new value."""
         self._earlier: Mapping[Key, int] = {}
         self._recent_since_s = time.monotonic()
 
@@ -34,18 +52,25 @@ class Demand:
         given = map((context or {}).get, self.features)
         return tuple([value_text(value) or None for value in given])
 
-    def note(self, key: Key) -> None:
+    def note(self, key: Key) -> Noted | None:
+        """Count a request. Returns None if there is no room to note its values."""
         unreported = self.unreported
-        if len(unreported) >= _MOST_NOTED and key not in unreported:
-            key = tuple([value and _UNNOTED for value in key])
-        unreported[key] = unreported.get(key, 0) + 1
+        if (noted := unreported.get(key)) is None:
+            if len(unreported) >= _MOST_NOTED:
+                shape = tuple([value and _UNNOTED for value in key])
+                unreported.setdefault(shape, Noted()).requests += 1
+                return None
+            noted = unreported[key] = Noted()
+        noted.requests += 1
+        return noted
 
     def take_summary(self, now_s: float) -> Summary:
         """Of the requests since the last one."""
         taken, self.unreported = self.unreported, {}
         counted = taken.copy()
+        requests = [each.requests for each in counted.values()]
         features = {
-            feature: _summarised([key[place] for key in counted], [*counted.values()], now_s)
+            feature: _summarised([key[place] for key in counted], requests, now_s)
             for place, feature in enumerate(self.features)
         }
         return Summary(now_s, features)

@@ -6,13 +6,13 @@ the dispatcher's queue, and is then worked out together with those that wait beh
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from itertools import islice
+from itertools import count, islice, repeat
 from typing import NamedTuple
 
 from consumer.policies import Odds
 from consumer.policies.beta import Shapes
-from consumer.policies.lottery import Chances, chances_by_row
-from consumer.serve.demand import Demand
+from consumer.policies.lottery import Chances, chances_of_rows
+from consumer.serve.demand import Demand, Row
 from consumer.serve.snapshot import OVERHEAD_ADS, CacheBudget, Dice, Order, Snapshot
 from consumer.views.counts import Counts
 from consumer.views.segments import Key, Segments
@@ -28,12 +28,15 @@ _WARMED_ADS = 12_000
 _INTEGRALS_FOR_TABLES = 30
 
 
-class _Worked(NamedTuple):
+class _Batch(NamedTuple):
+    """Contexts that were worked out together, a row for each."""
+
     chances: Chances
     """Among the active ads, on the policy's side of the holdout."""
     draws: Shapes
-    row: int
-    """The context's, in `draws`."""
+
+
+_Worked = tuple[_Batch, int]
 
 
 class _OneContext(Snapshot):
@@ -76,34 +79,36 @@ class SegmentedSnapshot(Snapshot):
             most = min(_AHEAD_CONTEXTS, _AHEAD_CELLS // len(counts.index.ads))
             self._ahead = self._work_out(self.demand.commonest(most))
         self._worked = dict(self._ahead)
+        self._active_ads = counts.index.active_ads
+        self._token = object()
+        """Marks the chances that it keeps in `demand`, without keeping the snapshot alive."""
+        if self._holdout_per_mille and self._active:
+            self._held_out_row = self._row(self._active[True].chances, 0)
         self.ahead_bytes = self._bytes_of(len(self._ahead))
 
     def select_one(self, request: Request, dice: Dice) -> Selection | None:
         demand, context = self.demand, request.context
-        key: Key = tuple(map(context.get, demand.features)) if context else self._anyone
+        try:
+            key = demand.given(context) if context else self._anyone
+        except KeyError:
+            key = tuple(map(context.get, demand.features))  # type: ignore[union-attr]
         try:
             # A context that was noted before needs no spelling, as it is text already.
-            noted = (unreported := demand.unreported)[key]
-        except (KeyError, TypeError):
-            key, noted = demand.key_of(context), 0
-        known, worked = key, self._worked.get(key)
-        if not worked and (known := self._known(key)) != self._anyone:
-            worked = self._worked.get(known)
-            # Before the holdout's side is drawn, or requests that wait would get a second draw.
-            if not worked:
-                return None
-        if noted:
-            unreported[key] = noted + 1
+            noted = demand.unreported.get(key)
+        except TypeError:
+            noted = None
+        if noted is not None and noted.kept_by is self._token:
+            noted.requests += 1
+            row = noted.row
         else:
-            demand.note(key)
-        if not worked:
-            return super().select_one(request, dice)
-        demand.recent[known] += 1
+            row = self._look_up(request, key if noted else demand.key_of(context))
+        if row is None:
+            # The holdout's side is not drawn yet, or requests that wait would get a second draw.
+            return None
         held_out, mark = self._side(request, dice) if self._holdout_per_mille else (False, "")
-        lottery = self._active[held_out]
-        each, cumulative, _ = lottery.chances if held_out else worked.chances
-        won = bisect_right(cumulative, dice.random())
-        return Selection(next(dice.ids) + mark, lottery.ads[won], each[won])
+        each, cumulative, first, end = self._held_out_row if held_out else row
+        won = bisect_right(cumulative, dice.random(), first, end)
+        return Selection(next(dice.ids) + mark, self._active_ads[won - first], each[won])
 
     def for_request(self, request: Request) -> Snapshot | None:
         self.demand.note(key := self.demand.key_of(request.context))
@@ -139,6 +144,30 @@ class SegmentedSnapshot(Snapshot):
     def forget(self) -> None:
         super().forget()
         self._worked, self._in_context, self._wanted = dict(self._ahead), {}, {}
+        self._token = object()
+
+    def _look_up(self, request: Request, key: Key) -> Row | None:
+        """Return the context's chances and count its request, if they are worked out."""
+        if (noted := self.demand.unreported.get(key)) and noted.kept_by is self._token:
+            noted.requests += 1
+            return noted.row
+        if worked := self._worked.get(known := key) or self._worked.get(known := self._known(key)):
+            row = self._row(worked[0].chances, worked[1])
+            self.demand.recent[known] += 1
+        elif not self._active:
+            self.demand.note(key)
+            raise self._no_ads(request)
+        elif known == self._anyone:
+            row = self._row(self._active[False].chances, 0)
+        else:
+            return None
+        if noted := self.demand.note(key):
+            noted.kept_by, noted.row = self._token, row
+        return row
+
+    def _row(self, chances: Chances, number: int) -> Row:
+        ads = len(self._active_ads)
+        return chances.each, chances.cumulative, number * ads, (number + 1) * ads
 
     def _known(self, key: Key) -> Key:
         return self._segments.index.known(key) if self._chooses and self._segments else self._anyone
@@ -151,8 +180,8 @@ class SegmentedSnapshot(Snapshot):
         if not keys:
             return {}
         draws = self._draws(keys)
-        rows = chances_by_row(self.odds.among_each(draws, self.counts.index.active))
-        return {keys[row]: _Worked(chances, draws, row) for row, chances in enumerate(rows)}
+        chances = chances_of_rows(self.odds.among_each(draws, self.counts.index.active))
+        return dict(zip(keys, zip(repeat(_Batch(chances, draws)), count()), strict=False))
 
     def _snapshot_of(self, key: Key) -> Snapshot:
         if (snapshot := self._in_context.get(key)) is None:
@@ -162,9 +191,14 @@ class SegmentedSnapshot(Snapshot):
         return snapshot
 
     def _new_snapshot(self, key: Key) -> Snapshot:
-        """With no active ads there are no chances to work out, but a request may name its own."""
-        chances, draws, row = self._worked[key] if self._active else (None, self._draws([key]), 0)
-        odds = _in_row(self.odds, draws, row)
+        if not self._active:
+            # There are no chances to work out, but a request may name ads of its own.
+            odds = _in_row(self.odds, self._draws([key]), 0)
+            return _OneContext(self.name, self.counts, self._budget, odds)
+        batch, number = self._worked[key]
+        each, cumulative, first, end = self._row(batch.chances, number)
+        chances = Chances(each[first:end], cumulative[first:end], frozenset())
+        odds = _in_row(self.odds, batch.draws, number)
         return _OneContext(self.name, self.counts, self._budget, odds, chances)
 
     def _make_room(self, contexts: int) -> None:

@@ -26,13 +26,16 @@ class AdIndex:
     `held`. A merged name has no row of its own.
     """
 
-    def __init__(self, record: Record, names: list[bytes], held: set[str]) -> None:
+    def __init__(
+        self, record: Record, names: list[bytes], held: set[str], last: "AdIndex | None" = None
+    ) -> None:
         campaign, merges = record.campaign, record.merges
         self.record = record
         self.campaign = campaign
         self.names = names
         self.held = held
-        counted = [ad_and_group(name)[0] for name in names]
+        counted = self.counted = _ads_of(names, last)
+        """Each tally's ad, as its name has it."""
         others = {merges.get(ad, ad) for ad in held.union(counted)} - campaign.ads.keys()
         self.ads = [*campaign.ads, *sorted(others)]
         self.row_of = {ad: row for row, ad in enumerate(self.ads)}
@@ -64,6 +67,16 @@ class AdIndex:
         }
 
 
+def _ads_of(names: list[bytes], last: AdIndex | None) -> list[str]:
+    """A campaign with features has many names, and often one more, so only new ones are read."""
+    if last is None:
+        return [ad_and_group(name)[0] for name in names]
+    if names[: len(last.names)] == last.names:
+        return last.counted + _ads_of(names[len(last.names) :], None)
+    known = dict(zip(last.names, last.counted, strict=True))
+    return [known.get(name) or ad_and_group(name)[0] for name in names]
+
+
 class Counts:
     """`impressions` and `clicks` are totals after repairs, in the order of `index.ads`."""
 
@@ -81,7 +94,7 @@ class Counts:
         self.holds = {ad: hold for ad, hold in (holds or {}).items() if ad not in record.merges}
         held = set(self.holds)
         unchanged = last and last.record is record and (last.names, last.held) == (sums.names, held)
-        self.index = last if last and unchanged else AdIndex(record, sums.names, held)
+        self.index = last if last and unchanged else AdIndex(record, sums.names, held, last)
         self._now_s = now_s
         self._last_fit = last_fit if unchanged else None
         self.impressions, self.clicks = map(self._by_ad, sums.counts)

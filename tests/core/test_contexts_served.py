@@ -155,7 +155,7 @@ def test_counts_from_before_the_features_changed_and_under_merged_names_count(co
     counts = counting.reader.counts("home")
     cells = Segments(counts).index.cells(counts.sums.counts)
     found = zip(cells.values[:, 0], *cells[1:], strict=True)
-    assert sorted(found) == [(-1, 0, 1200, 12), (0, 1, 34, 4)]
+    assert sorted(cell for cell in found if cell[2]) == [(-1, 0, 1200, 12), (0, 1, 34, 4)]
 
 
 def test_a_refresh_reads_only_new_names_and_works_out_recent_contexts_ahead(counting, monkeypatch):
