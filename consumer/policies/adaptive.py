@@ -4,7 +4,10 @@ Ads lie along the last axis, and an ad with no impressions changes nothing for t
 The constants were fitted on simulated worlds; docs/policies.md has the results on other seeds.
 """
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.policies.beta import FloatArray, Shapes
 
@@ -23,6 +26,17 @@ _TRIAL = 0.05
 _CLICKS_AHEAD = 2000
 # Past this many clicks a rare mistake costs more than many retrials, so the doubt counts for more.
 _LONG_CAMPAIGN_CLICKS = 15_000
+
+
+class Timing(NamedTuple):
+    """What a timeline says of each ad, beyond its evidence."""
+
+    shown: FloatArray
+    """All its impressions, even those that its evidence has forgotten."""
+    pending: FloatArray
+    """Its impressions whose rewards are still to come."""
+    suspects: NDArray[np.bool_]
+    """As in the timeline's `Weights`."""
 
 
 def learned_prior(impressions: FloatArray, clicks: FloatArray) -> Shapes:
@@ -45,19 +59,28 @@ def learned_prior(impressions: FloatArray, clicks: FloatArray) -> Shapes:
 
 
 def sharpened(
-    impressions: FloatArray, clicks: FloatArray, prior: Shapes, posterior: Shapes
+    impressions: FloatArray,
+    clicks: FloatArray,
+    prior: Shapes,
+    posterior: Shapes,
+    timing: Timing | None = None,
 ) -> Shapes:
     """Return the Betas to draw from.
 
     Narrow draws alone would never again show a good ad that had a bad start. So each ad also gets
     the benefit of the doubt, which grows without bound while the traffic goes to others.
     An untried ad gets neither, so that it cannot take all traffic while its feedback lags.
+    Pending impressions will settle doubt without more traffic, so they count as if they had.
     """
-    alpha, beta = posterior
-    prior_weight = prior[0] + prior[1]
-    ahead = _total(impressions) + _CLICKS_AHEAD * prior_weight / prior[0]
+    (alpha, beta), prior_weight = posterior, prior[0] + prior[1]
+    shown, clicked = _total(impressions), _total(clicks)
+    if timing is not None:
+        shown, clicked = _total(timing.shown), clicked * _total(timing.shown) / (shown + 1)
+        growth = 1 + timing.pending / (impressions + prior_weight)
+        alpha, beta, impressions = alpha * growth, beta * growth, impressions + timing.pending
+    ahead = shown + _CLICKS_AHEAD * prior_weight / prior[0]
     neglect = np.log1p(ahead / (alpha + beta))
-    stakes = np.log1p(_total(clicks) / _LONG_CAMPAIGN_CLICKS)
+    stakes = np.log1p(clicked / _LONG_CAMPAIGN_CLICKS)
     # Both are in log-odds, where the doubt is the posterior's standard deviation.
     doubt = np.sqrt(np.minimum(1 / alpha + 1 / beta, 4))
     benefit = doubt * (0.55 * np.sqrt(neglect) + 0.1 * stakes + doubt * (1 + 0.08 * neglect))

@@ -63,7 +63,11 @@ Contest = Draws | Scores | Lots
 
 
 def contest(
-    policy: Policy, impressions: FloatArray, clicks: FloatArray, given: Shapes | None = None
+    policy: Policy,
+    impressions: FloatArray,
+    clicks: FloatArray,
+    given: Shapes | None = None,
+    timing: adaptive.Timing | None = None,
 ) -> Contest:
     """`given` holds the user's priors, and NaN for the ads that have none."""
     if policy == "uniform":
@@ -74,7 +78,7 @@ def contest(
         return Draws(*posterior(policy, impressions, clicks, given))
     prior = preferring(given, adaptive.learned_prior(impressions, clicks))
     belief = _updated(prior, impressions, clicks)
-    return Draws(*adaptive.sharpened(impressions, clicks, prior, belief))
+    return Draws(*adaptive.sharpened(impressions, clicks, prior, belief, timing))
 
 
 def posterior(

@@ -63,6 +63,7 @@ def _due(ages_s: FloatArray) -> FloatArray:
     integral = np.concatenate([past, late], axis=1)
     lengths_s = np.maximum(ages_s[:-1] - ages_s[1:], _TINY)
     due: FloatArray = np.clip((integral[:-1] - integral[1:]) / lengths_s[:, None], 0, 1)
+    due[ages_s[:-1] == 0, 0] = 1
     return due
 
 

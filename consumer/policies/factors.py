@@ -50,7 +50,15 @@ class Factors:
     more ad at the end that was never seen.
     """
 
-    def __init__(self, solver: Solver, codes: Indices, ads: int, priors: Shapes | None) -> None:
+    def __init__(
+        self,
+        solver: Solver,
+        codes: Indices,
+        ads: int,
+        priors: Shapes | None,
+        timing: adaptive.Timing | None,
+    ) -> None:
+        self._timing = timing
         self.terms: Mapping[Term, Effects] = solver.fitted()
         self.impressions = float(solver.impressions.sum())
         self._seen = np.zeros((codes.max(initial=0) + _FIRST_CODE + 1, codes.shape[1]), bool)
@@ -88,7 +96,7 @@ class Factors:
         """
         log_odds, variances = self._look_up(values, learnable=True)
         beliefs = _shapes(log_odds, self._variance + _EXPLORED * variances[:, :-1])
-        return adaptive.sharpened(*self._counts, self._prior, beliefs)
+        return adaptive.sharpened(*self._counts, self._prior, beliefs, self._timing)
 
     @cached_property
     def importance(self) -> FloatArray:
@@ -127,12 +135,17 @@ class Factors:
 
 
 def fit(
-    cells: Cells, ads: int, last: Factors | None = None, priors: Shapes | None = None
+    cells: Cells,
+    ads: int,
+    last: Factors | None = None,
+    priors: Shapes | None = None,
+    timing: adaptive.Timing | None = None,
 ) -> Factors:
     """Fit a campaign of `ads` ads, in time and memory that grow as the cells do.
 
     `last` is a warm start, whose value numbers and ads are a prefix of today's.
     `priors` has NaN for an ad with none. One more at the end is for the ad never seen.
+    `timing` always has that one.
     """
     if not (shown := cells.impressions > _FEWEST_IMPRESSIONS).all():
         cells = Cells._make(column[shown] for column in cells)
@@ -147,7 +160,7 @@ def fit(
     if not last:
         solver.rough_out()
     solver.settle(*(_WARM if last else _COLD))
-    return Factors(solver, codes, ads, priors)
+    return Factors(solver, codes, ads, priors, timing)
 
 
 def _near(before: float, impressions: FloatArray) -> bool:

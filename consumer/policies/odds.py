@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.campaigns import Prior, Rules
+from consumer.policies.adaptive import Timing
 from consumer.policies.beta import FloatArray, Shapes
 from consumer.policies.contest import Draws, Indices, contest, posterior, preferring
 from consumer.policies.grid import Grid
@@ -18,6 +19,7 @@ from consumer.policies.slates import Group
 
 PROVEN_IMPRESSIONS = 100
 PROVEN_CLICKS = 10
+SUSPECT_SHARE = 0.5
 
 _Mask = NDArray[np.bool_]
 _Divide = Callable[[float, Indices], FloatArray]
@@ -52,7 +54,7 @@ class Odds:
     """Built once for each refresh of a campaign's counts, over all its ads.
 
     `priors` are the ads' own, as `shapes_of` gives them, and override the campaign's. `holds` are
-    by an ad's index.
+    by an ad's index. Only `adaptive` heeds `timing`, whose suspects get `SUSPECT_SHARE` at most.
 
     Counts with more axes are many runs of a campaign at once, with the ads along the last axis.
     Eligible ads then index the flattened counts, with a row for each run. Runs take no holds and
@@ -66,18 +68,24 @@ class Odds:
         clicks: FloatArray,
         priors: Shapes | None = None,
         holds: Mapping[int, Hold] | None = None,
+        timing: Timing | None = None,
     ) -> None:
         if impressions.ndim == 1:
+            timing = timing and Timing._make(np.append(each, False) for each in timing)
             impressions, clicks, priors = _with_ad_never_seen(impressions, clicks, priors)
         self._rules = rules
         self._impressions, self._clicks = impressions, clicks
         self._given = preferring(priors, shapes_of([rules.prior])) if rules.prior else priors
-        self._contest = contest(rules.policy, impressions, clicks, self._given)
+        self.timing = timing
+        """With the ad never seen last."""
+        self._contest = contest(rules.policy, impressions, clicks, self._given, timing)
         self._grid: Grid | _RowByRow | None = None
         self._held, self._caps = _hold_caps(holds, len(impressions)) if holds else ([], [])
         if rules.unproven_cap < 1:
             unproven = _Cap(_unproven(impressions, clicks, priors), rules.unproven_cap)
             self._caps.insert(len(self._held), unproven)
+        if rules.policy == "adaptive" and timing and timing.suspects.any():
+            self._caps.append(_Cap(timing.suspects, SUSPECT_SHARE))
 
     @property
     def alpha(self) -> FloatArray:

@@ -103,7 +103,8 @@ class Counts:
     def odds(self) -> Odds:
         holds = {self.index.row_of[ad]: hold for ad, hold in self.holds.items()}
         priors = self._prior_shapes() if self.index.priors else None
-        return Odds(self.record.campaign.rules, *self.evidence(), priors, holds)
+        timing = self._fit_in_use.timing if self._fit_in_use else None
+        return Odds(self.record.campaign.rules, *self.evidence(), priors, holds, timing)
 
     @cached_property
     def priors(self) -> dict[str, Prior]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.ledger import delays
+from consumer.policies.adaptive import Timing
 from consumer.policies.beta import FloatArray
 from consumer.policies.fading import remaining
 from consumer.policies.timeline import Timeline, period_starts_s, weigh
@@ -35,6 +36,8 @@ class Fit(NamedTuple):
     """By ad, the share of its rewards that has yet to come."""
     changed_s: FloatArray
     """By ad, when its rate was seen to change, or NaN."""
+    timing: Timing
+    """By ad."""
     at_s: float
     until_s: float
 
@@ -90,6 +93,9 @@ def fitted(
     to_come, in_all = (
         np.bincount(ad_of[tally], each, ads) for each in (used * (1 - arrived), used)
     )
+    shown_by_ad, waiting = (
+        np.bincount(ad_of[tally], each, ads) for each in (counts[0], counts[0] * (1 - arrived))
+    )
     return Fit(
         record,
         Sums(sums.names, sums.counts),
@@ -97,6 +103,7 @@ def fitted(
         weights.fresh[ad_of] * (now_s < until_s + _LAG_S),
         to_come / np.maximum(in_all, 1e-300),
         weights.changed_s,
+        Timing(shown_by_ad.astype(float), waiting.astype(float), weights.suspects),
         now_s,
         now_s + max(_LIFE_S, _LIFE_IN_COSTS * (time.thread_time() - started_s)),
     )

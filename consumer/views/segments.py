@@ -115,7 +115,9 @@ class Segments:
                 last = None
         cells = self.index.cells(counts.evidence_by_tally())
         warm_start = last.factors if last else None
-        self.factors: Factors = fit(cells, len(ads), warm_start, counts.odds.given_priors)
+        self.factors: Factors = fit(
+            cells, len(ads), warm_start, counts.odds.given_priors, counts.odds.timing
+        )
 
     @property
     def has_values(self) -> bool:

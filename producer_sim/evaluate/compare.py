@@ -53,6 +53,7 @@ def on_matrix(matrix: Matrix, wishes: Wishes, scenario: Scenario) -> Comparison:
 
 def on_world(world: World, wishes: Wishes, scenario: Scenario) -> Comparison:
     ads = [f"Ad {number + 1}" for number in range(world.ads)]
+    scenario = replace(scenario, pace=scenario.pace or world.pace)
     scenario = scenario.fitted({DEFAULT_CAMPAIGN: ads}, "a world")
     runs = wishes.runs or default_runs(world.ads)
     plan = Plan(wishes.rounds or world.rounds, runs, wishes.delay or world.delay, wishes.seed)

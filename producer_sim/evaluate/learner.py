@@ -5,7 +5,11 @@ import numpy as np
 from consumer.campaigns import Policy
 from consumer.policies import FloatArray, Odds
 from consumer.policies.beta import Shapes
+from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
+from producer_sim.evaluate.history import History
+from producer_sim.evaluate.in_flight import LateClicks
+from producer_sim.evaluate.plan import default_pace, default_steps
 from producer_sim.evaluate.scenario import Scenario
 
 
@@ -13,6 +17,7 @@ class Learner:
     """Follows raw counts, by [run, ad], that the caller adds to. Time is rounds at a pace.
 
     `lagging` counts the clicks that are earned but not yet in `clicks`. Priors date from round 0.
+    `rounds` is how long a run is.
     """
 
     def __init__(
@@ -23,24 +28,28 @@ class Learner:
         impressions: FloatArray,
         clicks: FloatArray,
         lagging: FloatArray | float = 0.0,
+        rounds: int = 1,
     ) -> None:
         self._rules, self._priors = scenario.rules_for(policy), priors
         self._impressions, self._clicks, self._lagging = impressions, clicks, lagging
-        self._half_life_s, self._pace = self._rules.half_life_ms / 1000, scenario.pace or 1.0
+        self._half_life_s = self._rules.half_life_ms / 1000
+        self._pace = scenario.pace or default_pace(rounds)
         self._as_of_s = 0.0
-        self.memory: list[FloatArray] = []
-        """Arrays by [run, ad]. Zero an ad in each when a new ad takes its place."""
+        self._memory = [impressions, clicks]
+        """Arrays by [run, ad], in which a new ad starts from 0."""
         if priors:
             self._has_prior = np.ones(clicks.shape)
-            self.memory.append(self._has_prior)
-        if self._half_life_s:
+            self._memory.append(self._has_prior)
+        self._history = None
+        if policy == "adaptive":
+            step_s = rounds / default_steps(clicks.shape[-1]) / self._pace
+            self._history = History(impressions, clicks, step_s, self._half_life_s)
+        elif self._half_life_s:
             self._seen, self._weights = np.zeros((2, 3, *clicks.shape))
-            self.memory += [*self._seen, *self._weights]
+            self._memory += [*self._seen, *self._weights]
 
     def odds(self, played: int) -> Odds:
         """Return the odds after this many rounds."""
-        if not self.memory:
-            return Odds(self._rules, self._impressions, self._clicks)
         now_s, priors = played / self._pace, None
         if self._priors:
             alpha, beta = faded_priors(self._priors, now_s, self._rules)
@@ -48,8 +57,24 @@ class Learner:
                 np.where(self._has_prior, alpha, np.nan),
                 np.where(self._has_prior, beta, np.nan),
             )
+        if self._history:
+            impressions, clicks, timing = self._history.evidence(now_s)
+            return Odds(self._rules, impressions, clicks, priors, timing=timing)
         evidence = self._faded(now_s) if self._half_life_s else (self._impressions, self._clicks)
         return Odds(self._rules, *evidence, priors)
+
+    def receive(self, late: LateClicks) -> None:
+        """Add clicks that came later than their impressions to the raw counts."""
+        np.add.at(self._clicks, (late.run, late.ad), late.size)
+        if self._history:
+            self._history.date(late, self._pace)
+
+    def replace(self, runs: Indices, ads: Indices) -> None:
+        """Put a new ad in one place of each of these runs, and clear its raw counts."""
+        if self._history:
+            self._history.retire(runs, ads)
+        for counts in self._memory:
+            counts[runs, ads] = 0
 
     def _faded(self, now_s: float) -> tuple[FloatArray, FloatArray]:
         """A batch ages from its middle, as a period does, and a late click with its impression."""

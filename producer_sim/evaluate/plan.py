@@ -15,6 +15,8 @@ _FEWEST_RUNS = 5
 _LONGEST_FIRST_BATCH = 100
 # A step costs about as much again as this many ads do.
 _OVERHEAD_ADS = 4
+_ADS_OVER_STEPS = 7200
+_FEWEST_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,16 @@ def default_delay(rounds: int, ads: int, *, integrals: bool = False) -> int:
     if not integrals and rounds * (ads + _OVERHEAD_ADS) <= 280_000:
         return 1
     return _round_up(rounds / min(1000, _affordable_batches(ads)))
+
+
+def default_pace(rounds: int) -> float:
+    """Return rounds a second: 2,000 an hour, or more if a run would then last over 30 days."""
+    return max(2000 / 3600, rounds / (30 * 86_400))
+
+
+def default_steps(ads: int) -> int:
+    """Return how often in a run `adaptive` may weigh its timeline."""
+    return max(_FEWEST_STEPS, _ADS_OVER_STEPS // max(ads, 10))
 
 
 def _affordable_batches(ads: int) -> int:

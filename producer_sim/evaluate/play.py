@@ -3,7 +3,6 @@
 The keyword arguments are those of a `Plan`. `priors` are the ads' own, by [ad] or [run, ad].
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -15,6 +14,7 @@ from consumer.policies import FloatArray, Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
 from consumer.policies.odds import every_ad
+from producer_sim.evaluate.in_flight import InFlight
 from producer_sim.evaluate.learner import Learner
 from producer_sim.evaluate.scenario import PLAIN, Scenario
 from producer_sim.report import Checkpoint, checkpoint_rounds
@@ -68,7 +68,7 @@ def play_matrix(
     rng = np.random.default_rng(seed)
     visitors, ads = cells.shape
     impressions, clicks = np.zeros((2, runs, ads))
-    learner = Learner(policy, scenario, priors, impressions, clicks)
+    learner = Learner(policy, scenario, priors, impressions, clicks, rounds=rounds)
     flat_impressions, flat_clicks = impressions.reshape(-1), clicks.reshape(-1)
     eligible, first_ads = every_ad(clicks.shape), np.arange(runs) * ads
     outcome = Outcome(rounds, np.zeros(runs), np.zeros(runs))
@@ -111,22 +111,24 @@ def play_world(
     market_rng, rng = np.random.default_rng(seed).spawn(2)
     market = Market(world, runs, market_rng)
     impressions, clicks, lagging = np.zeros((3, runs, world.ads))
-    learner = Learner(policy, scenario, priors, impressions, clicks, lagging)
+    learner = Learner(policy, scenario, priors, impressions, clicks, lagging, rounds=rounds)
+    in_flight = InFlight(world, lagging, rng) if world.has_late_clicks else None
     eligible = every_ad(clicks.shape)
     outcome = Outcome(rounds, np.zeros(runs), np.zeros(runs))
     for start, stop in _batches(0, rounds, delay, delay_growth):
-        market.advance(start, impressions, clicks, lagging, *learner.memory)
+        for replaced in market.advance(start):
+            learner.replace(*replaced)
+            if in_flight:
+                in_flight.drop(*replaced)
         shown = _shown(learner.odds(start), stop - start, eligible, rng)
         earned = rng.binomial(shown, market.rates)
         outcome.clicks += earned.sum(axis=1)
         outcome.regret += (shown * (market.best[:, None] - market.rates)).sum(axis=1)
-        if world.click_lag_rounds:
-            lagging += earned
-            arriving = -math.expm1((start - stop) / world.click_lag_rounds)
-            earned = rng.binomial(lagging.astype(np.int64), arriving)
-            lagging -= earned
         impressions += shown
-        clicks += earned
+        if in_flight:
+            learner.receive(in_flight.exchange(earned, start, stop))
+        else:
+            clicks += earned
         outcome.record(stop, impressions, clicks)
     return outcome
 

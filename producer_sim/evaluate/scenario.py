@@ -32,7 +32,7 @@ class Scenario:
     campaign: str | None = None
     """Whose ads have those priors."""
     pace: float | None = None
-    """Rounds a second. It is the half-life's clock where there are no times."""
+    """Rounds a second. Where there are no times, it is the clock of `adaptive` and a half-life."""
     unused_priors: Sequence[str] = ()
     """The ads that have a prior of their own but are not played."""
 
@@ -68,7 +68,7 @@ class Scenario:
         only_features = list(self._set_rules()) == ["features"] and not self.priors
         entrants = {}
         for policy in policies:
-            entrants[Entrant(policy)] = PLAIN
+            entrants[Entrant(policy)] = Scenario(pace=self.pace)
             if only_features and policy == "adaptive":
                 entrants[Entrant(policy, True, "features")] = self
             elif not (only_features or self.is_plain):

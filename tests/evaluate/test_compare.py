@@ -8,7 +8,9 @@ from scipy import stats
 
 from producer_sim.cli import cli
 from producer_sim.evaluate import figures
+from producer_sim.evaluate.learner import Learner
 from producer_sim.evaluate.play import play_matrix, play_world
+from producer_sim.evaluate.scenario import PLAIN
 from producer_sim.worlds import WORLDS, Market, World, fixed
 
 
@@ -152,10 +154,13 @@ def test_chapelle_and_lis_regret_at_a_delay_of_100():
     assert found["policies"]["thompson"]["regret"] == pytest.approx(11_550, rel=0.1)
 
 
-def test_a_replaced_ad_has_a_new_rate_and_no_counts():
+@pytest.mark.parametrize("policy", ["thompson", "adaptive"])
+def test_a_replaced_ad_has_a_new_rate_and_no_counts(policy):
     market, counts = Market(WORLDS["churn"], 200, np.random.default_rng(0)), np.ones((200, 20))
+    learner = Learner(policy, PLAIN, None, counts, np.zeros(counts.shape))
     before = market.rates.copy()
-    market.advance(5000, counts)
+    for replaced in market.advance(5000):
+        learner.replace(*replaced)
     assert ((market.rates != before) == (counts == 0)).all()
     assert (counts == 0).sum() == pytest.approx(200, abs=40)
 
