@@ -13,6 +13,8 @@ from heapq import heappop, heappush
 from itertools import islice
 from typing import Generic, Literal, TypeVar
 
+import structlog
+
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.errors import SelectionError
 from consumer.metrics import catalogue
@@ -22,6 +24,8 @@ from consumer.serve.refresher import Refresher
 from consumer.serve.reviewer import Unreviewed
 from consumer.serve.snapshot import Dice, Order, Snapshot
 from consumer.wire.selections import Failure, Reply, Request, Selection
+
+log = structlog.get_logger()
 
 ERROR_CODES = (
     "invalid_request",
@@ -34,6 +38,7 @@ ERROR_CODES = (
 _LEAST_DEADLINE_MS = 1e11
 _BUSY_SHARE = 0.1
 """Of a core. It is low, as an unchecked refresher keeps this thread from using much more."""
+_REPORT_S, _REPORT_S_A_CAMPAIGN = 2.0, 0.002
 _QUEUES_COMPARED = 50
 _TURN_S = 0.001
 _ORDERS_AT_ONCE = 128
@@ -97,7 +102,7 @@ class Dispatcher(Generic[_To]):
         """Of the requests that wait, in all and by campaign."""
         self._loading_size = 0
         """Of those that wait for Redis. `_make_room` cannot shed them."""
-        self._worked_s = self._recorded_s = 0.0
+        self._worked_s = self._recorded_s = self._reported_s = 0.0
         self._replies: list[tuple[_To, Reply, float]] = []
         self._served: defaultdict[str, int] = defaultdict(int)
         """The selections that are not in the metrics yet, by campaign."""
@@ -171,6 +176,12 @@ class Dispatcher(Generic[_To]):
         share = (time.thread_time() - self._worked_s) / (now_s - self._recorded_s or 1)
         self._refresher.busy = share > _BUSY_SHARE
         self._worked_s, self._recorded_s = time.thread_time(), now_s
+        # Each campaign costs a series in the report, so many are reported less often.
+        if now_s >= self._reported_s + min(len(self._served) * _REPORT_S_A_CAMPAIGN, _REPORT_S):
+            self._reported_s = now_s
+            self._report_selections()
+
+    def _report_selections(self) -> None:
         for name, count in self._served.items():
             # Anyone can invent a campaign in a request, and each label value costs a series.
             listed = (entry := self._entries.get(name)) and entry.snapshot.counts.record.listed
@@ -240,8 +251,8 @@ class Dispatcher(Generic[_To]):
                     self._close(ticket, order.selections)
                 else:
                     queue.unbegun.append(_Task(self._slowly(own, ticket, order), [ticket]))
-            except SelectionError as error:
-                self._close(ticket, error)
+            except Exception as error:
+                self._fail([ticket], error)
             if time.monotonic() > until_s:
                 break
         for (own, _), pairs in bulk.items():
@@ -250,10 +261,7 @@ class Dispatcher(Generic[_To]):
     def _first_seen(self, snapshot: Snapshot, ticket: _Ticket[_To]) -> Iterator[None]:
         own = snapshot.work_out(ticket.request)
         yield
-        try:
-            yield from self._slowly(own, ticket, own.order(ticket.request, self._dice))
-        except SelectionError as error:
-            self._close(ticket, error)
+        yield from self._slowly(own, ticket, own.order(ticket.request, self._dice))
 
     def _slowly(
         self, snapshot: Snapshot, ticket: _Ticket[_To], order: Order | None = None
@@ -273,11 +281,22 @@ class Dispatcher(Generic[_To]):
 
     def _run(self, task: _Task[_To], until_s: float) -> bool:
         """Work on a task at least once, and until then. Return whether it has ended."""
-        if any(map(self._is_wanted, task.tickets)):
-            for _ in task.steps:
+        try:
+            for _ in task.steps if any(map(self._is_wanted, task.tickets)) else ():
                 if time.monotonic() > until_s:
                     return False
+        except Exception as error:
+            self._fail(task.tickets, error)
         return True
+
+    def _fail(self, tickets: list[_Ticket[_To]], error: Exception) -> None:
+        """A fault in one request's work must not end the others'."""
+        if not isinstance(error, SelectionError):
+            if self._recorder.seldom("request"):
+                log.exception("a request failed", campaign=tickets[0].campaign)
+            error = SelectionError("unavailable", "the request failed; the worker's log says why")
+        for ticket in tickets:
+            self._close(ticket, error)
 
     def _is_wanted(self, ticket: _Ticket[_To]) -> bool:
         """Refuse the request if its sender no longer waits."""

@@ -17,8 +17,8 @@ from consumer.views.sums import Sums
 
 _LIFE_S, _LIFE_IN_COSTS = 1.0, 20
 """A fit lasts a second, or so long that fitting takes a twentieth of the time."""
-_STILL_LIFE_S = 60.0
-"""While nothing is counted, only the rewards that are still to come change."""
+_NEWS_CLICKS, _QUIET_LIFE_S = 3, 60.0
+"""It lasts longer until this many more clicks have come, or should have."""
 _MOST_GROWTH = 0.05
 _LAG_S = 5.0
 """While clicks are read this much late, new impressions say nothing."""
@@ -42,15 +42,18 @@ class Fit(NamedTuple):
     until_s: float
 
     def is_behind(self, sums: Sums) -> bool:
-        return not np.array_equal(sums.counts, self.sums.counts)
+        """Whether enough has been counted since for a new fit to differ."""
+        shown, clicked = self.sums.counts.sum(axis=1).tolist()
+        more_shown, more_clicked = (sums.counts - self.sums.counts).sum(axis=1).tolist()
+        return max(more_clicked, more_shown * (clicked + 1) / (shown + 1)) >= _NEWS_CLICKS
 
     def serves(self, sums: Sums, now_s: float) -> bool:
         """Whether it is still close to what a new fit of the same tallies would be."""
-        if not self.is_behind(sums):
-            return self.at_s <= now_s < self.at_s + _STILL_LIFE_S
         gains = sums.counts - self.sums.counts
-        small = gains[0].sum() <= _MOST_GROWTH * self.sums.counts[0].sum()
-        return bool(self.at_s <= now_s < self.until_s and small and gains.min() >= 0)
+        if gains.min() < 0 or gains[0].sum() > _MOST_GROWTH * self.sums.counts[0].sum():
+            return False
+        until_s = self.until_s if self.is_behind(sums) else self.at_s + _QUIET_LIFE_S
+        return self.at_s <= now_s < until_s
 
     def brought_up_to(self, sums: Sums, now_s: float) -> FloatArray:
         """Return the evidence, with what has been counted since."""
