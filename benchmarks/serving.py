@@ -57,11 +57,12 @@ def many_campaigns(bench: Bench, sheet: Sheet) -> None:
     with _serving(bench, Shape()) as one, _serving(bench, Shape(campaigns=1000)) as many:
         contenders = {
             "1 campaign, still": partial(one, False),
+            "1 campaign, changing": partial(one, True),
             "1,000 campaigns, still": partial(many, False),
             "1,000 campaigns, changing": partial(many, True),
         }
         sheet.interleave(contenders, bench.runs())
-    for name in list(contenders)[1:]:
+    for name in list(contenders)[2:]:
         sheet.ratio(name, "1 campaign, still", "replies/s", ">=", 0.7)
     sheet.notes.append(_FEED_NOTE)
 

@@ -45,7 +45,7 @@ class Fit(NamedTuple):
         """Whether enough has been counted since for a new fit to differ."""
         shown, clicked = self.sums.counts.sum(axis=1).tolist()
         more_shown, more_clicked = (sums.counts - self.sums.counts).sum(axis=1).tolist()
-        return max(more_clicked, more_shown * (clicked + 1) / (shown + 1)) >= _NEWS_CLICKS
+        return bool(max(more_clicked, more_shown * (clicked + 1) / (shown + 1)) >= _NEWS_CLICKS)
 
     def serves(self, sums: Sums, now_s: float) -> bool:
         """Whether it is still close to what a new fit of the same tallies would be."""

@@ -35,17 +35,18 @@ class Dated(NamedTuple):
         weights = None if fading is None else (counts * fading).astype(np.float32)
         return cls(rows.tally.astype(np.uint32), start_s, counts, weights, now_s)
 
-    def merged(self) -> "Dated":
-        """Return one row for each tally and period. Periods only grow, so nothing is lost."""
+    def merged(self, until_s: float) -> "Dated":
+        """Return one row for each tally and period of a fit up to this time, or any later one."""
         if not len(self.tally):
             return self
-        starts_s = period_starts_s(int(self.start_s.min()), int(self.as_of_s))
+        starts_s = period_starts_s(int(self.start_s.min()), int(until_s))
+        starts_s = np.append(starts_s, np.unique(self.start_s[self.start_s > until_s]))
         period, tallies = period_of(starts_s, self.start_s), int(self.tally.max()) + 1
         keys = period * tallies + self.tally
-        used = np.flatnonzero(np.bincount(keys))
+        used, places = np.unique(keys, return_inverse=True)
 
         def summed(lines: NDArray[np.float32]) -> NDArray[np.float32]:
-            return np.array([np.bincount(keys, line)[used] for line in lines], np.float32)
+            return np.array([np.bincount(places, line) for line in lines], np.float32)
 
         return Dated(
             (used % tallies).astype(np.uint32),

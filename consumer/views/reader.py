@@ -12,6 +12,7 @@ import numpy as np
 
 from consumer.errors import RedisUnavailableError
 from consumer.ledger.history import History, combined
+from consumer.ledger.periods import widened
 from consumer.ledger.rows import Rows, concatenate
 from consumer.records import Record
 from consumer.store import Store
@@ -147,19 +148,24 @@ class Reader:
 
     def _read_past(self, name: str, lens: Lens, sets: _Sets, now_s: float) -> Past:
         def merged(names: list[bytes], rows: Rows) -> Dated:
-            return lens.dated(names, rows, now_s).merged()
+            return lens.dated(names, rows, now_s).merged(until_s)
 
+        until_s = self._clicks_read_until_s(now_s)
         parts = _recent(sets, partial(lens.dated, now_s=now_s))
         parts += self._kept_rows.folded(name, lens, sets, merged)
         delays = [each.recent_delays for _, each in sets]
         delays += [book.delays for _, each in sets for book in each.books]
-        return Past(parts, delays, self._clicks_read_until_s(now_s))
+        return Past(parts, delays, until_s)
 
     def _clicks_read_until_s(self, now_s: float) -> float:
         if time.monotonic() >= self._watermark_until_s:
             self._watermark_s = self._store.watermark_s("click")
             self._watermark_until_s = time.monotonic() + _WATERMARK_AGE_S
-        return min(now_s, self._watermark_s + _WATERMARK_SLACK_S) if self._watermark_s else now_s
+        if not 0 < self._watermark_s < now_s - _WATERMARK_SLACK_S:
+            return now_s
+        read_s = self._watermark_s + _WATERMARK_SLACK_S
+        # A period of the ledger is read whole or not at all.
+        return (widened(read_s, read_s, int(now_s))[0] or read_s) - 1
 
 
 def _recent(sets: _Sets, reduce: Callable[[list[bytes], Rows], _T]) -> list[tuple[int, _T]]:

@@ -16,11 +16,13 @@ from consumer import logs
 from consumer.errors import InputError
 from consumer.metrics.recorder import Recorder
 from consumer.settings import Settings
+from consumer.worker.memory import release_memory
 
 _REPORT_GAP_S = 0.05
 _REPORT_PERIOD_S = 1.0
 _ORPHAN_GRACE_S = 3.0
-_COLLECT_PERIOD_S = 60.0
+_RELEASE_PERIOD_S, _INGEST_RELEASE_PERIOD_S = 60.0, 10.0
+"""Releasing memory pauses the process, which only a request would notice."""
 _INGEST_NICENESS = 5
 
 
@@ -31,7 +33,7 @@ def main(role: str, supervisor: "Connection[object, Settings]") -> int:
     logs.configure(settings, role)
     recorder = Recorder(role)
     sending = threading.Lock()
-    reporter = threading.Thread(target=_report, args=(recorder, supervisor, sending, stop))
+    reporter = threading.Thread(target=_report, args=(role, recorder, supervisor, sending, stop))
     reporter.daemon = True
     reporter.start()
     try:
@@ -67,18 +69,19 @@ def _loop_of(role: str) -> Callable[[Settings, Recorder, threading.Event], None]
 
 
 def _report(
+    role: str,
     recorder: Recorder,
     supervisor: "Connection[object, Settings]",
     sending: threading.Lock,
     stop: threading.Event,
 ) -> None:
+    period_s = _INGEST_RELEASE_PERIOD_S if role == "ingest" else _RELEASE_PERIOD_S
     with suppress(OSError):
-        collect_s = time.monotonic() + _COLLECT_PERIOD_S
+        release_s = time.monotonic() + period_s
         while True:
-            # The threshold counts objects, and a dead connection is few objects but a big buffer.
-            if time.monotonic() > collect_s:
-                gc.collect()
-                collect_s = time.monotonic() + _COLLECT_PERIOD_S
+            if time.monotonic() > release_s:
+                release_memory()
+                release_s = time.monotonic() + period_s
             recorder.news.wait(_REPORT_PERIOD_S)
             with sending:
                 supervisor.send(recorder.take())
