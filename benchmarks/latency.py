@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,7 +17,7 @@ from benchmarks.service import KAFKA_CLIENTS, Service, warmed
 from benchmarks.sheet import Figures, Sheet, require
 from benchmarks.topics import EventTopics, Publisher
 from benchmarks.traffic import Record, Shape
-from benchmarks.usage import Reading, cpu_s
+from benchmarks.usage import Reading, cpu_s, on_cores
 from consumer.campaigns import Campaign
 from consumer.client import Client
 from consumer.views.reader import Reader
@@ -24,7 +25,8 @@ from producer_sim.stack import Process, RedisServer, Worker, free_port
 from producer_sim.stack.process import HOST
 
 _TIMEOUT_S = 5
-_ROUTES = {"one Redis": 4, "two Redis": 2, "HTTP": 2}
+_APART = "HTTP, on a core apart"
+_ROUTES = {"one Redis": 4, "two Redis": 2, "HTTP": 2, _APART: 2}
 """How requests reach the worker, and the target for p99 beside ingest over p99 when idle."""
 _SETTLE_S, _CATCH_UP_S = 1, 300
 _BACKGROUND_PER_S = 5000
@@ -135,13 +137,22 @@ def _idle_and_busy(bench: Bench, topics: EventTopics, kafka_client: str, route: 
         if route == "two Redis":
             second = stack.enter_context(RedisServer(bench.folder / bench.fresh_name()))
             settings["requests_redis_url"] = second.url
-        elif route == "HTTP":
+        elif route.startswith("HTTP"):
             settings["api"] = f"{HOST}:{free_port()}"
+        serving_cores = os.sched_getaffinity(0)
+        if route == _APART and len(serving_cores) > 1:
+            *others, last_core = sorted(serving_cores)
+            stack.enter_context(on_cores(set(others), bench.kafka))
+            serving_cores = {last_core}
         service = stack.enter_context(Service(bench, topics, **settings))
         service.list_ads()
-        service.worker("serve").start()
         campaign = topics.traffic.shape.campaign_names[0]
-        with sending(service.env, campaign, over_http=route == "HTTP") as waits:
+        with ExitStack() as sender:
+            with on_cores(serving_cores):
+                service.worker("serve").start()
+                waits = sender.enter_context(
+                    sending(service.env, campaign, over_http="api" in settings)
+                )
             counter, first, last = _catch_up(service)
             time.sleep(_SETTLE_S)
             idle_from_s = time.perf_counter()

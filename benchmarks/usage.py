@@ -2,6 +2,8 @@
 
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -18,6 +20,24 @@ def _pids(process: Process) -> list[int]:
 def cpu_s(process: Process) -> float:
     # The clock id that clock_getcpuclockid(3) gives. /proc only counts hundredths of a second.
     return sum(time.clock_gettime(~pid << 3 | 2) for pid in _pids(process))
+
+
+@contextmanager
+def on_cores(cores: set[int], *others: Process) -> Iterator[None]:
+    """Keep this thread, what it starts meanwhile, and every thread of `others` on these cores."""
+    before = os.sched_getaffinity(0)
+
+    def move(to: set[int]) -> None:
+        os.sched_setaffinity(0, to)
+        for task in (each for own in others for each in Path(f"/proc/{own.pid}/task").iterdir()):
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(int(task.name), to)
+
+    move(cores)
+    try:
+        yield
+    finally:
+        move(before)
 
 
 def largest_resident_mb(process: Process) -> float:
