@@ -34,6 +34,7 @@ TARGETS: dict[str, Benchmark] = {
     "ingest-fast": ingest.on_librdkafka,
     "ingest-features": contexts.ingest,
     "release": release.ingest,
+    "release-select": release.selections,
     "memory": memory.growing,
     "memory-expiring": memory.expiring,
     "select": serving.ten_ads,

@@ -4,6 +4,7 @@ from functools import partial
 
 from benchmarks.bench import Bench
 from benchmarks.ingest import drain
+from benchmarks.load import IN_FLIGHT, Load
 from benchmarks.service import KAFKA_CLIENTS, Service
 from benchmarks.sheet import Figures, Sheet
 from benchmarks.topics import EventTopics
@@ -36,3 +37,25 @@ def ingest(bench: Bench, sheet: Sheet) -> None:
         sheet.interleave(contenders, bench.runs())
         sheet.ratio(now, then, "events/s", ">=", 0.9)
         sheet.ratio(now, then, _BYTES, "<=", 1.1)
+
+
+def selections(bench: Bench, sheet: Sheet) -> None:
+    """Plain selections among 10 ads over pub/sub, against 0.1.0."""
+    release = Release(bench.folder / "release")
+    topics = EventTopics(bench, Shape())
+    topics.fill(10_000)
+    with Service(bench, topics) as now, Service(bench, topics) as then:
+        then.env |= release.env
+        campaign, contenders = Shape().campaign_names[0], {}
+        now.list_ads()
+        release.adlever(then.env, "ads", "add", campaign, *Shape().ad_names)
+        for name, service in {"adlever": now, "0.1.0": then}.items():
+            counter = service.worker("ingest").start()
+            service.catch_up(counter)
+            counter.stop()
+            server = service.worker("serve").start()
+            load = Load(service, [{"campaign": campaign}] * IN_FLIGHT)
+            load.warm_up()
+            contenders[name] = partial(load.measure, server, bench.size(1.0, quick=0.3))
+        sheet.interleave(contenders, bench.runs(9))
+    sheet.ratio("adlever", "0.1.0", "replies/s", ">=", 1)
