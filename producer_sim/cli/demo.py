@@ -2,7 +2,6 @@
 
 import shlex
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -11,10 +10,10 @@ from consumer.errors import UnavailableError
 from consumer.settings import Settings
 from consumer.terminal import json_option, note
 from producer_sim.cli.file_options import features_option, file_options
-from producer_sim.cli.replay import file_argument, play_and_tell, playable, source_name
+from producer_sim.cli.replay import file_argument, play_and_tell, playable, read_by, source_name
 from producer_sim.cli.report_option import REPORT_FILE, writable_report
 from producer_sim.cli.serving import apache_kafka_option, interrupt_on_signals, keep_checking
-from producer_sim.readers import ReadOptions, read
+from producer_sim.readers import ReadOptions
 from producer_sim.replay.plan import Plan
 from producer_sim.stack import Worker, free_port, local_servers, scratch_folder
 from producer_sim.stack.local import Servers
@@ -51,7 +50,7 @@ def demo(
     With no FILE, play the bundled sample of 10,000 visitors and 10 ads. The servers listen on
     free loopback ports, and their data is deleted at the end.
     """
-    contents = playable(read(file, replace(read_options, features=features)))
+    contents = playable(read_by(features, file, read_options))
     note(contents.description)
     interrupt_on_signals()
     note(f"Starting Redis, {'Apache' if apache_kafka else 'an embedded'} Kafka and a worker")
@@ -62,7 +61,8 @@ def demo(
         worker = cleanup.enter_context(Worker(servers.settings | api, folder / "worker.log"))
         settings = Settings.load(env=servers.settings)
         try:
-            play_and_tell(contents, settings, Plan(source_name(file)), report_path, as_json)
+            plan = Plan(source_name(file))
+            play_and_tell(contents, settings, plan, report_path, as_json, with_showcase=True)
         except UnavailableError:
             # A process that has ended is the real cause, and its log is about to be deleted.
             servers.check()

@@ -1,7 +1,7 @@
 """`adlever-sim evaluate`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -124,7 +124,7 @@ def evaluate(
         comparison = _on_named_world(world, wishes, scenario, features_chosen=chosen)
         _compare(comparison, policies, f"the world {world}", as_json, report_path)
     elif file and not world:
-        contents = read(file, read_options)
+        contents = read(file, replace(read_options, features=scenario.rules.features))
         if isinstance(contents, Log):
             _estimate(contents, policies, scenario, wishes, as_json, report_path)
         elif isinstance(contents, Matrix):

@@ -127,7 +127,7 @@ def replay(
     """
     faults = Faults(**{fault.name: choices.pop(fault.name) for fault in fields(Faults)})
     plan = Plan(source_name(file), faults=faults, **choices)
-    contents = read(file, replace(read_options, features=features))
+    contents = read_by(features, file, read_options)
     note(contents.description)
     if as_prior:
         _check_flags("--as-prior")
@@ -137,6 +137,16 @@ def replay(
     if plan.loop:
         _stop_on_signal(plan)
     play_and_tell(playable(contents), settings, plan, report_path, as_json)
+
+
+def read_by(features: tuple[str, ...], file: Path, options: ReadOptions) -> Matrix | Log | Totals:
+    contents = read(file, replace(options, features=features))
+    if features and not isinstance(contents, Log):
+        holds = (
+            "is a matrix, which has" if isinstance(contents, Matrix) else "holds totals, which have"
+        )
+        raise InputError(f"--features needs a log; {file.name} {holds} no features")
+    return contents
 
 
 def source_name(file: Path) -> str:
@@ -154,8 +164,15 @@ def playable(contents: Matrix | Log | Totals) -> Matrix | Log:
 
 
 def play_and_tell(
-    contents: Matrix | Log, settings: Settings, plan: Plan, report_path: Path | None, as_json: bool
+    contents: Matrix | Log,
+    settings: Settings,
+    plan: Plan,
+    report_path: Path | None,
+    as_json: bool,
+    *,
+    with_showcase: bool = False,
 ) -> None:
+    from producer_sim.evaluate.showcase import showcase
     from producer_sim.replay import output
     from producer_sim.replay.run import play
     from producer_sim.report import write_report
@@ -169,7 +186,10 @@ def play_and_tell(
         output.print_outcome(outcome, contents)
     sys.stdout.flush()
     if report_path:
-        write_report(output.as_report(outcome, contents, plan.source), report_path)
+        report = output.as_report(outcome, contents, plan.source)
+        write_report(
+            replace(report, preferences=showcase() if with_showcase else None), report_path
+        )
         note(f"Report: {report_path.absolute()}")
 
 

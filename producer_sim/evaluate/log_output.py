@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from consumer.terminal import print_table, say
+from producer_sim.evaluate.log_contexts import MOST_VALUES
 from producer_sim.evaluate.logs import LEAST_EFFECTIVE, Estimate, LogResult, Range, curve_rounds
 from producer_sim.report import Curve, Figure, NoEstimate, Report, Table
 
@@ -106,6 +107,12 @@ def _notes(result: LogResult) -> list[str]:
             "A half-life therefore leaves the policy less evidence here than it would live."
         )
     notes += result.scenario.notes
+    if result.scenario.rules.features and "adaptive" not in result.policies:
+        notes.append("Only adaptive chooses by features; add --policy adaptive.")
+    notes += [
+        f"Of the values of {name!r}, all but the {MOST_VALUES:,} commonest were taken for missing."
+        for name in result.pooled
+    ]
     notes += [f"Left out campaign {name!r}, because {why}." for name, why in left_out[:5]]
     if len(left_out) > 5:
         notes.append(f"Left out {len(left_out) - 5:,} more campaigns, which --json lists.")
@@ -121,6 +128,8 @@ def _tables(result: LogResult, most_campaigns: int) -> list[Table]:
     caption = (
         "Regret is against always showing the best ad; effective is the effective sample size."
     )
+    if result.scenario.rules.features:
+        caption += " Choosing by features can beat that ad, and then the regret is 0."
     tables = [Table("Policies", _HEADER, rows, caption)]
     if len(result.evidence.campaigns) > 1 and _estimates(result):
         tables.append(_campaign_table(result, most_campaigns))

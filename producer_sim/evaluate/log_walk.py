@@ -7,6 +7,7 @@ is the replay method of Li et al. (2011); otherwise the rejection sampling of Du
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,18 +51,34 @@ class Walk:
     """For each impression, the mean over the runs. Its expectation is 1 in a sound log."""
     kept: float
     """Impressions that a run learned from."""
-    shown: FloatArray
-    """[rehearsal, pair]: how often the policy would have shown each ad, in expectation."""
+    earned: FloatArray
+    """[rehearsal, campaign]: the clicks that the policy would have earned, in expectation."""
 
 
-def schedule(evidence: Evidence, runs: int | None, delay: int) -> Schedule:
-    """Learn as often, and run as many times, as the budget allows."""
+class Sample(NamedTuple):
+    """What the walkers make of some rows of the log."""
+
+    weights: FloatArray
+    """For each row."""
+    run: Indices
+    """With `place` and `clicked`, an entry for each row that a walker keeps."""
+    place: Indices
+    clicked: NDArray[np.bool_]
+
+
+def schedule(evidence: Evidence, runs: int | None, delay: int, fit_cost: int = 0) -> Schedule:
+    """Learn as often, and run as many times, as the budget allows.
+
+    `fit_cost` is what learning once costs a run, in probabilities.
+    """
     impressions = evidence.impressions
     ranked = evidence.propensity[np.lexsort((evidence.propensity, evidence.campaign))]
     pace = ranked[np.cumsum(impressions) - impressions + (impressions * _PACE_QUANTILE).astype(int)]
     for growth in _GROWTHS:
         ends = np.array([*_batch_ends((impressions * pace).max(), delay, growth)])
-        work = int(((ends.searchsorted(impressions * pace) + 1) * evidence.ad_counts).sum())
+        work = int(
+            ((ends.searchsorted(impressions * pace) + 1) * (evidence.ad_counts + fit_cost)).sum()
+        )
         if work * _ENOUGH_RUNS <= _BUDGET:
             break
     affordable = min(max(_BUDGET // work, _FEWEST_RUNS), _MOST_RUNS)
@@ -84,26 +101,34 @@ def walk(
         pairs = first_pairs[campaigns, None] + ads
         chances = learner.odds(pairs, batch, member).shares(every_ad((walkers, *pairs.shape)))
         shown[:, pairs] += chances * sizes[:, None]
-        for part in _slices(len(batch), max(1, _CELLS_AT_ONCE // walkers)):
+        for part in slices(len(batch), max(1, _CELLS_AT_ONCE // walkers)):
             rows, ad = batch[part], evidence.ad[batch[part]]
-            ratios = chances[:, member[part], ad] / evidence.propensity[rows]
-            kept = rng.random(ratios.shape) < ratios * plan.pace[evidence.campaign[rows]]
-            weights[rows] = _weights(evidence, rows, ratios[: plan.runs], kept[: plan.runs])
-            run, index = kept.nonzero()
-            pair = pairs[member[part], ad][index]
-            drawn = rng.random(len(pair)) < rates[pair]
-            clicked = np.where(run < plan.runs, evidence.clicked[rows][index], drawn)
-            learner.learn(run, pair, rows[index], clicked)
-            learned += int(np.count_nonzero(kept[: plan.runs]))
-    return Walk(weights, learned / plan.runs, shown[plan.runs :])
+            pair, logged = pairs[member[part], ad], chances[:, member[part], ad]
+            weights[rows], run, place, clicked = sampled(
+                evidence, plan, rows, logged, rates[pair], rng
+            )
+            learner.learn(run, pair[place], rows[place], clicked)
+            learned += int(np.count_nonzero(run < plan.runs))
+    earned = np.add.reduceat(shown[plan.runs :] * rates, first_pairs, axis=1)
+    return Walk(weights, learned / plan.runs, earned)
 
 
-def _weights(
-    evidence: Evidence, rows: Indices, ratios: FloatArray, kept: NDArray[np.bool_]
-) -> FloatArray:
+def sampled(
+    evidence: Evidence,
+    plan: Schedule,
+    rows: Indices,
+    chances: FloatArray,
+    rates: FloatArray,
+    rng: np.random.Generator,
+) -> Sample:
+    """`chances` by [walker, row], and the rehearsals' `rates` by row, are of the logged ads."""
+    ratios = chances / evidence.propensity[rows]
+    kept = rng.random(ratios.shape) < ratios * plan.pace[evidence.campaign[rows]]
     by_run = kept / evidence.propensity[rows] if evidence.method == "replay" else ratios
-    mean: FloatArray = by_run.mean(axis=0)
-    return mean
+    run, place = kept.nonzero()
+    drawn = rng.random(len(place)) < rates[place]
+    clicked = np.where(run < plan.runs, evidence.clicked[rows][place], drawn)
+    return Sample(by_run[: plan.runs].mean(axis=0), run, place, clicked)
 
 
 def _batch_ends(rounds: float, delay: int, growth: float) -> Iterator[int]:
@@ -120,5 +145,5 @@ def _batches(evidence: Evidence, plan: Schedule) -> list[Indices]:
     return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
 
 
-def _slices(length: int, size: int) -> Iterator[slice]:
+def slices(length: int, size: int) -> Iterator[slice]:
     return (slice(start, start + size) for start in range(0, length, size))

@@ -9,6 +9,8 @@ import numpy as np
 from consumer.campaigns import Policy
 from consumer.policies import FloatArray
 from producer_sim.evaluate.evidence import Evidence, elapsed_s, gather
+from producer_sim.evaluate.log_contexts import contexts_of
+from producer_sim.evaluate.log_features import FIT_COST, walk_by_features
 from producer_sim.evaluate.log_learner import LogLearner
 from producer_sim.evaluate.log_walk import Schedule, Walk, schedule, walk
 from producer_sim.evaluate.scenario import PLAIN, Entrant, Scenario
@@ -55,6 +57,8 @@ class LogResult:
     scenario: Scenario
     entrants: dict[Entrant, Estimate | str]
     """A string says why there is no estimate."""
+    pooled: Sequence[str] = ()
+    """The features whose rarest values were taken for missing."""
 
     @property
     def policies(self) -> dict[Policy, Estimate | str]:
@@ -81,25 +85,37 @@ def evaluate_log(
     seed: int = 0,
     delay: int | None = None,
 ) -> LogResult:
+    """`log` must have been read with the scenario's features."""
     ads_by_campaign = {name: counts.ads for name, counts in log.campaigns.items()}
     scenario = scenario.fitted(ads_by_campaign, None if log.span_ms else "this log")
     evidence, entrants = gather(log, rounds), scenario.entrants(policies)
     if reason := _hopeless(evidence):
         return LogResult(log.description, evidence, None, scenario, dict.fromkeys(entrants, reason))
-    plan = schedule(evidence, runs, delay or 1)
+    by_features = any(_uses_features(who.policy, under) for who, under in entrants.items())
+    contexts = contexts_of(log, evidence.row) if by_features else None
+    # All share one schedule, so that none gains by learning more often.
+    plan = schedule(evidence, runs, delay or 1, FIT_COST * by_features)
     ads = self_normalised(1 / evidence.propensity, evidence.clicked, evidence.pair)
     best = _best_clicks(evidence, ads)
     times_s = elapsed_s(log, evidence, scenario.pace) if scenario.rules.half_life else None
     estimates: dict[Entrant, Estimate | str] = {}
     for who, under in entrants.items():
-        learner = LogLearner(who.policy, under, evidence.names, plan.walkers, times_s)
-        walked = walk(learner, evidence, plan, ads.rate, seed)
-        estimates[who] = _unsupported(evidence, walked) or _estimate(evidence, walked, ads, best)
-    return LogResult(log.description, evidence, plan, scenario, estimates)
+        if contexts and _uses_features(who.policy, under):
+            walked = walk_by_features(under, evidence, contexts, plan, times_s, seed)
+        else:
+            learner = LogLearner(who.policy, under, evidence.names, plan.walkers, times_s)
+            walked = walk(learner, evidence, plan, ads.rate, seed)
+        estimates[who] = _unsupported(evidence, walked) or _estimate(evidence, walked, best)
+    pooled = contexts.pooled if contexts else ()
+    return LogResult(log.description, evidence, plan, scenario, estimates, pooled)
 
 
 def curve_rounds(rounds: int) -> list[int]:
     return sorted({-(-rounds * point // _CURVE_POINTS) for point in range(1, _CURVE_POINTS + 1)})
+
+
+def _uses_features(policy: Policy, scenario: Scenario) -> bool:
+    return policy == "adaptive" and bool(scenario.rules.features)
 
 
 def _hopeless(evidence: Evidence) -> str | None:
@@ -132,11 +148,10 @@ def _unsupported(evidence: Evidence, walked: Walk) -> str | None:
     return None
 
 
-def _estimate(evidence: Evidence, walked: Walk, ads: Rates, best: Range) -> Estimate:
+def _estimate(evidence: Evidence, walked: Walk, best: Range) -> Estimate:
     rounds, weights, clicked = len(evidence.clicked), walked.weights, evidence.clicked
     # The runs share one log, so they cannot show what other visitors would have taught the policy.
-    earned = np.add.reduceat(walked.shown * ads.rate, evidence.first_pairs, axis=1)
-    luck = earned.var(axis=0, ddof=1)
+    luck = walked.earned.var(axis=0, ddof=1)
     overall = self_normalised(weights, clicked)
     [rate] = _ranges(overall, luck.sum() / rounds**2)
     apart = self_normalised(weights, clicked, evidence.campaign)

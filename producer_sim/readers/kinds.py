@@ -21,9 +21,6 @@ def read_file(path: Path, options: ReadOptions) -> Matrix | Log | Totals:
         kind = options.kind or _kind(table, options)
         if options.clicks and kind != "log":
             raise InputError(f"--clicks goes with a log, not with --kind {kind}")
-        if options.features and kind != "log":
-            holds = "is a matrix, which has" if kind == "matrix" else "holds totals, which have"
-            raise InputError(f"--features needs a log; {table.name} {holds} no features")
         if kind == "matrix":
             return matrix.read_matrix(table)
         if kind == "totals":

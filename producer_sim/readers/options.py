@@ -21,7 +21,7 @@ class ReadOptions:
     propensity_column: str | None = None
     position_column: str | None = None
     features: tuple[str, ...] = ()
-    """Each is read from the column of its name."""
+    """A log has a column for each. Other kinds of file are read without them."""
     time_format: str | None = None
     encoding: str | None = None
     separator: str | None = None

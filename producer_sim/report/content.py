@@ -1,6 +1,6 @@
 """What a report says. Every part but the title is optional, and all text is shown as text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -58,6 +58,24 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Preferences:
+    """One run of a simulated world whose best ad depends on a feature. Arrays are [ad, value]."""
+
+    world: str
+    feature: str
+    values: Sequence[str]
+    ads: Sequence[str]
+    true_rates: NDArray[np.float64]
+    learned_rates: NDArray[np.float64]
+    shares: NDArray[np.float64]
+    """Of the visitors with each value, once the run is over."""
+    importance: Mapping[str, float]
+    curves: Sequence[Curve]
+    """With features, then without, then any references."""
+    delay: int
+
+
+@dataclass(frozen=True)
 class Report:
     title: str
     notes: Sequence[str] = ()
@@ -71,6 +89,7 @@ class Report:
     """In order. Each gives a panel of Beta curves; the last also gives the histogram."""
     ads_caption: str = ""
     """Whose selections the checkpoints hold, such as "One run of thompson."."""
+    preferences: Preferences | None = None
 
 
 def checkpoint_rounds(rounds: int) -> list[int]:

@@ -31,6 +31,7 @@ def render(report: Report) -> str:
         report=report,
         clicks=charts.clicks_chart(report.curves) if report.curves else None,
         ads=charts.ads_chart(report.ads, report.checkpoints) if has_ads else None,
+        preferred_clicks=report.preferences and charts.clicks_chart(report.preferences.curves),
     )
 
 

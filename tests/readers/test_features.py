@@ -67,8 +67,6 @@ def test_values_follow_their_rows_through_sorting_merging_and_chunks(load, monke
         ("ad,click,os,os\na,1,x,y\n", "os", "two columns named 'os'"),
         ("ad,clicked\na,1\n", "clicked", "'clicked' is the click column"),
         ("ad,click\na,1\n", "ad", "known before the ad is chosen"),
-        ("a,b,device\n1,0,phone\n0,1,pc\n", "device", "a matrix, which has no features"),
-        ("ad,impressions,clicks,device\na,9,2,pc\n", "device", "totals, which have no features"),
     ],
 )
 def test_a_feature_that_cannot_be_read_is_refused(refusal, text, feature, complaint):

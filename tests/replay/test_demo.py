@@ -59,6 +59,7 @@ def test_the_sample_is_learned_and_reported(start_demo, tmp_path):
     assert clicks["thompson"] > 1.4 * clicks["uniform"]
     page = (tmp_path / "adlever-report.html").read_text()
     assert all(name in page for name in ("thompson", "offline ucb", "uniform", "best ad"))
+    assert "Who prefers what" in page
 
 
 @pytest.mark.parametrize(

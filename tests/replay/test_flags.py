@@ -22,6 +22,7 @@ FILES = {
         ("replay log.csv --speed 2", "--speed needs a log with times"),
         ("replay log.csv --as-prior --campaign shop", "none of the file's 2 campaigns"),
         ("replay --features device", "a matrix, which has no features"),
+        ("replay totals.csv --features ad", "totals, which have no features"),
         ("demo log.csv --features device", "Its columns are 'campaign', 'ad', 'click'"),
         ("replay log.csv --features campaign,", "a feature's name must have"),
         ("replay log.csv --features campaign --as-prior", "--features goes with a log"),
