@@ -77,7 +77,8 @@ def _fits(figures: _Figures, counts: Counts) -> bool:
 def _figures_of(name: str, audience: Audience) -> _Figures:
     ads, importance, ranked = audience.counts.index.active_ads, audience.importance, []
     for feature in importance:
-        preferences = [e for e in audience.preferences(feature, VALUES + 1) if e.value is not None]
+        commonest = audience.preferences(feature, VALUES + 1, effort=1 / len(importance))
+        preferences = [each for each in commonest if each.value is not None]
         for rank, (value, visitors, best, shares) in enumerate(preferences[:VALUES]):
             labels = name, feature, str(value)
             samples: list[_Sample] = [(catalogue.VALUE_VISITORS, labels, visitors)]

@@ -13,8 +13,8 @@ from consumer.views.counts import Counts
 from consumer.views.mix import Mix, mix_of
 from consumer.views.segments import UNKNOWN, Segments
 
-_CELLS = 1_000_000
-"""A share is a mean over contexts. Past so many pairs of ad and context, it is over a sample."""
+_CONTEXTS, _CELLS = 10_000, 1_000_000
+"""A share is a mean over contexts. Past so many, or pairs of one and an ad, it is over a sample."""
 _CELLS_AT_ONCE = 100_000
 
 
@@ -51,8 +51,11 @@ class Audience:
         """Each active ad's share of the traffic, over all visitors."""
         return self._shares_of([self._mix]).ravel()
 
-    def preferences(self, feature: str, most: int) -> list[Preference]:
-        """Of the commonest values, commonest first. None is the visitors who have none."""
+    def preferences(self, feature: str, most: int, effort: float = 1) -> list[Preference]:
+        """Of the commonest values, commonest first. None is the visitors who have none.
+
+        Less `effort` makes the sample of contexts that much smaller.
+        """
         index = self.segments.index
         place = index.features.index(feature)
         values = [*index.numbers[place], None]
@@ -64,7 +67,8 @@ class Audience:
         mixes = [self._mix.where(order[edges[n] : edges[n + 1]]) for n in numbers]
         alone = np.full((len(numbers), len(index.features)), UNKNOWN)
         alone[:, place] = np.where(numbers < len(values) - 1, numbers, UNKNOWN)
-        rows = zip(numbers, self._chances_of_best(alone), self._shares_of(mixes), strict=True)
+        best, shares = self._chances_of_best(alone), self._shares_of(mixes, effort)
+        rows = zip(numbers, best, shares, strict=True)
         return [Preference(values[n], float(visitors[n]), *figures) for n, *figures in rows]
 
     @cached_property
@@ -76,7 +80,7 @@ class Audience:
         alpha, beta = self.segments.factors.contrasts(contexts)
         return chance_of_best(alpha[:, self._active], beta[:, self._active])
 
-    def _shares_of(self, mixes: list[Mix]) -> FloatArray:
+    def _shares_of(self, mixes: list[Mix], effort: float = 1) -> FloatArray:
         """Return a line for each mix."""
         odds, ads = self.counts.odds, len(self.counts.index.ads)
         shares = np.zeros((len(mixes), len(self._active)))
@@ -84,7 +88,8 @@ class Audience:
             return shares
         if not (chooses_by_context(self.counts) and self.segments.has_values):
             return shares + odds.shares(self._active)
-        mixes = [mix.sampled(max(2, _CELLS // ads // len(mixes))) for mix in mixes]
+        most = int(min(_CONTEXTS, _CELLS / ads) * effort / len(mixes))
+        mixes = [mix.sampled(max(2, most)) for mix in mixes]
         contexts, weights = map(np.concatenate, zip(*mixes, strict=True))
         lines = np.arange(len(mixes)).repeat([len(mix.weights) for mix in mixes])
         for first in range(0, len(lines), at_once := max(1, _CELLS_AT_ONCE // ads)):

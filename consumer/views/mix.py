@@ -14,7 +14,7 @@ from consumer.views.segments import UNKNOWN, CellIndex
 
 _PRIOR_REQUESTS = 20
 """The impressions weigh as much as so many requests."""
-_SWEEPS = 30
+_SWEEPS, _SETTLED = 30, 1e-6
 _SEEDS, _SEED_WEIGHT = 2000, 1e-4
 _NEGLIGIBLE, _TINY = 1e-3, 1e-9
 
@@ -29,11 +29,11 @@ class Mix(NamedTuple):
         return _mix(self.contexts[chosen], self.weights[chosen])
 
     def sampled(self, most: int) -> "Mix":
-        """Stand for the whole with few contexts. The commonest keep their own weights."""
+        """Stand for the whole with `most` contexts, 2 or more. Common ones keep their weights."""
         if len(self.weights) <= most:
             return self
-        order = np.argsort(-self.weights, kind="stable")
-        kept, rest = order[: most // 2], np.sort(order[most // 2 :])
+        common = self.weights > 1 / (most - 1)
+        kept, rest = np.flatnonzero(common), np.flatnonzero(~common)
         cumulative, draws = self.weights[rest].cumsum(), most - len(kept)
         step = cumulative[-1] / draws
         drawn = rest[cumulative.searchsorted((np.arange(draws) + 0.5) * step)]
@@ -91,10 +91,13 @@ def _raked(mix: Mix, targets: dict[int, FloatArray]) -> Mix:
         weights = np.append(mix.weights, seeds.weights * _SEED_WEIGHT)
         mix = _mix(np.concatenate([mix.contexts, blanked]), weights)
     for _ in range(_SWEEPS):
+        before = mix.weights
         for feature, target in targets.items():
             scale = target / np.maximum(mix.by_value(feature, len(target) - 1), 1e-200)
             weights = np.maximum(mix.weights * scale[mix.contexts[:, feature]], 1e-100)
             mix = _mix(mix.contexts, weights)
+        if np.abs(mix.weights - before).sum() < _SETTLED:
+            break
     added = counted + mix.weights[counted:].argsort()
     grown = added[mix.weights[added].cumsum() > _NEGLIGIBLE]
     return mix.where(np.append(np.arange(counted), grown))
