@@ -138,6 +138,9 @@ def _event_schemas() -> _Schema:
         },
     }
     impression = click | {"ad": name, "campaign": name | {"type": ["string", "integer", "null"]}}
+    impression["context"] = {
+        "description": "The flat object that the request had. Anything else counts as none."
+    }
     lists = {
         key: {"type": ["array", "null"], "items": _ref(kind), "maxItems": api_limits.EVENTS}
         for key, kind in (("impressions", "Impression"), ("clicks", "Click"))

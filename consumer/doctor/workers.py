@@ -54,18 +54,26 @@ def readiness(found: list[Status], role: str) -> tuple[int, list[str]]:
 
 def other_mappings(found: list[Status], fields: Fields) -> list[str]:
     """Say which workers read records in another way than `fields` does."""
-    ours, by_difference = fields.pairs(), defaultdict(list)
+    by_difference = defaultdict(list)
     for status in found:
-        if names := [name for name in ours if status.fields.get(name, ours[name]) != ours[name]]:
-            theirs, own = (
-                ",".join(f"{n}={each[n]}" for n in names) for each in (status.fields, ours)
-            )
+        ours = _with_features(fields.pairs(), status.fields)
+        stated = _with_features(status.fields, ours)
+        if names := [name for name in ours if stated.get(name, ours[name]) != ours[name]]:
+            theirs, own = (",".join(f"{n}={each[n]}" for n in names) for each in (stated, ours))
             by_difference[f"`{theirs}` there, but `{own}` here"].append(status.worker)
     return [
         f"{who(workers)}: ADLEVER_FIELDS has {difference}, so the check of events does not show "
         "what is counted; restart the workers with the right one, or run `doctor` with theirs"
         for difference, workers in by_difference.items()
     ]
+
+
+def _with_features(pairs: dict[str, str], other: dict[str, str]) -> dict[str, str]:
+    """Add where `pairs` reads the features that only `other` maps one by one."""
+    if "context" not in pairs:
+        return pairs
+    mapped = (name for name in other if name.startswith("context."))
+    return {name: pairs["context"] + name.removeprefix("context") for name in mapped} | pairs
 
 
 def who(workers: list[str]) -> str:

@@ -32,7 +32,9 @@ class Batch:
     runs: list[Run] = field(default_factory=list)
     events: Events = field(default_factory=lambda: join_events([]))
     names: list[bytes] = field(default_factory=list)
-    """The tally names that the impressions refer to. A name may be here many times."""
+    """Each impression's tally name, without its context."""
+    contexts: list[bytes] = field(default_factory=list)
+    """What each of those names ends with. Empty if no campaign of theirs has features."""
     positions: Positions = field(default_factory=dict)
     """Where each partition stands once this batch is counted."""
     exact_arrivals: bool = True
@@ -43,6 +45,15 @@ class Batch:
     """Records by a mapped field's name, and by whether they had it."""
     beginnings: dict[Partition, int] = field(default_factory=dict)
     """The offset that each run was read from."""
+
+    def add_names(self, names: list[bytes], contexts: list[bytes]) -> Integers:
+        """Return their numbers. `contexts` may be empty."""
+        before = len(self.names)
+        self.names += names
+        if contexts or self.contexts:
+            self.contexts += [b""] * (before - len(self.contexts))
+            self.contexts += contexts or [b""] * len(names)
+        return np.arange(before, len(self.names)) + 1
 
     def letters_for(self, events: Events, reason: str, message: str) -> list[DeadLetter]:
         """Find the records that these events came from."""
@@ -106,8 +117,8 @@ class Batcher:
                 if columns.ads is None:
                     clicks.append(events)
                 else:
-                    events["name"] = np.arange(len(events)) + len(batch.names) + 1
-                    batch.names += self._namer.names(columns, records.values, decoded.documents)
+                    names = self._namer.names(columns, records.values, decoded.documents)
+                    events["name"] = batch.add_names(*names)
                     batch.exact_arrivals &= all(run.stamped_by_broker for run in records.runs)
                     impressions.append(events)
             for row, reason, message in decoded.invalid:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
-from operator import add
 from typing import Any
 
 from consumer.campaigns import DEFAULT_CAMPAIGN
@@ -33,21 +32,27 @@ class Namer:
 
     def names(
         self, impressions: Columns, values: Sequence[Any], documents: Mapping[int, Any]
-    ) -> list[bytes]:
-        """Return a name for each impression. May raise UnavailableError."""
+    ) -> tuple[list[bytes], list[bytes]]:
+        """Return each impression's name in two parts: up to its group, and its context.
+
+        The second list is empty if none of their campaigns has features.
+        May raise UnavailableError.
+        """
         names = self._without_contexts(impressions)
         if not self._features:
-            return names
+            return names, []
         # An ad that is new here may be in a campaign that was made a moment ago.
         features = self._features.by_campaign(fresh=self._plain_names.has_new)
         self._plain_names.has_new = False
-        for own, places in _by_features(names, features).items() if features else ():
+        groups = _by_features(names, features) if features else {}
+        contexts = [b""] * len(names) if groups else []
+        for own, places in groups.items():
             if len(places) == len(names):
-                return list(map(add, names, self._read(own, values, impressions.rows, documents)))
+                return names, self._read(own, values, impressions.rows, documents)
             parts = self._read(own, values, [impressions.rows[at] for at in places], documents)
             for place, part in zip(places, parts, strict=True):
-                names[place] += part
-        return names
+                contexts[place] = part
+        return names, contexts
 
     def _without_contexts(self, impressions: Columns) -> list[bytes]:
         keys: Any = impressions.ads

@@ -227,10 +227,7 @@ class _ShardWriter:
         if not (new := events["offset"] >= offsets[events["source"]]).all():
             events = events[new]
         after = {at: max(to, before[at], key=_PLACE) for at, to in batch.positions.items()}
-        call = CountCall(before, after, batch.exact_arrivals, events, batch.names)
-        if len(events) < len(batch.events):
-            call.keep(events)
-        return call
+        return CountCall(before, after, batch.exact_arrivals, events, batch.names, batch.contexts)
 
     def _settle_sweep(self, receipt: Receipt) -> None:
         if _is_error(reply := self.link.next_reply(), "NOSCRIPT"):
@@ -263,19 +260,19 @@ class _ShardWriter:
             case [b"crowded", numbers]:
                 rows = np.array(numbers) - 1
                 refuse(call.events[rows], "too_many_waiting_clicks", _CROWDED)
-                call.keep(np.delete(call.events, rows))
+                call.events = np.delete(call.events, rows)
                 return False
         return True
 
     def _admit_listed(self, call: CountCall, numbers: list[int], refuse: Refuse) -> None:
-        unknown_ads = call.unknown_ads
+        unknown_ads = call.lookup.unknown_ads
         ads = {unknown_ads[n - 1]: campaign_and_ad(unknown_ads[n - 1]) for n in numbers}
         campaigns = self._store.catalog.campaigns(list({campaign for campaign, _ in ads.values()}))
         listed = {n for n, (c, ad) in ads.items() if c in campaigns and ad in campaigns[c].ads}
         call.admitted |= listed
         if (unlisted := call.lookup.of_ads(ads.keys() - listed)).any():
             refuse(call.events[unlisted], "too_many_ads", _NO_ROOM)
-            call.keep(call.events[~unlisted])
+            call.events = call.events[~unlisted]
 
     def _packed_call(self, call: CountCall) -> bytes:
         return self._packed(call.script, *call.arguments(self._constants, self._known))

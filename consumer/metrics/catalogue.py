@@ -88,6 +88,9 @@ VALUE_CHANCE_OF_BEST = _gauge(
 VALUE_TRAFFIC_SHARE = _gauge(
     "value_traffic_share", "The chance that an ad is selected for those visitors.", *_VALUE, "ad"
 )
+FEATURE_POOLED = _gauge(
+    "feature_pooled", "1 while its new values count as missing, past a limit.", *_VALUE[:2]
+)
 UNSEEN_ADS = _gauge(
     "unseen_ads", "Ads that are selected, but that no impression names.", "campaign"
 )

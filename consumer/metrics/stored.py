@@ -8,6 +8,7 @@ from consumer.metrics import catalogue
 from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
 from consumer.store import Store
+from consumer.store.pooling import pooling_of
 from consumer.store.unlisted import takes_ads_from_requests
 from consumer.views.counts import Counts
 from consumer.views.lift import proof_of
@@ -34,7 +35,7 @@ def stored_samples(
     audiences.update(campaigns, store.requested)
     readings = [*_of_campaigns(campaigns), *_of_ads(campaigns, audiences, max_ads)]
     readings += [*audiences.samples(max_ads), *_of_shards(store)]
-    readings += _of_misnamed_ads(store, campaigns)
+    readings += [*_of_misnamed_ads(store, campaigns), *_of_pooling(store)]
     return [(metric, labels, value) for metric, labels, value in readings if value is not None]
 
 
@@ -87,6 +88,13 @@ def _of_misnamed_ads(store: Store, campaigns: dict[str, Counts]) -> Iterator[_Re
         unlisted = 0 if campaign.simulation else counts.impressions[len(campaign.ads) :].sum()
         if not (unlisted and takes_ads_from_requests(store, name, campaign)):
             yield catalogue.UNLISTED, (name,), unlisted
+
+
+def _of_pooling(store: Store) -> Iterator[_Reading]:
+    pooling = pooling_of(store)
+    for name, features in pooling.features.items():
+        yield from ((catalogue.FEATURE_POOLED, (name, feature), 1) for feature in features)
+    yield catalogue.FEATURE_POOLED, ("", ""), 1 if pooling.full else None
 
 
 def _of_shards(store: Store) -> Iterator[_Reading]:

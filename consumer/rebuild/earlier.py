@@ -17,7 +17,7 @@ from consumer.rebuild.snapshot import Snapshot
 from consumer.records import Reset, place_of
 from consumer.settings import Settings
 from consumer.store import folding
-from consumer.store.events import distinct_names, keep_names, shard_of
+from consumer.store.events import shard_of
 from consumer.store.ledger import Ledger
 
 _NOWHERE = "\0" * 257
@@ -55,20 +55,21 @@ class Earlier:
 
     def set_aside(self, batch: Batch) -> None:
         """Give the batch's earlier impressions the tally names of the first reset after them."""
-        batch.events, batch.names = distinct_names(batch.events, batch.names)
-        resets = [self._resets_of(campaign_and_ad(name)[0]) for name in batch.names]
-        if not any(resets):
-            return
-        events, names = batch.events.copy(), {name: n for n, name in enumerate(batch.names, 1)}
-        for place in reversed(range(max(map(len, resets)))):
+        campaigns = {name: campaign_and_ad(name)[0] for name in set(batch.names)}
+        resets = [self._resets_of(campaigns[name]) for name in batch.names]
+        # By impression, as each has a name of its own in the batch.
+        places = np.full(len(batch.names) + 1, -1)
+        for place in reversed(range(max(map(len, resets), default=0))):
             earlier = self._are_earlier(
                 batch, [own[place] if own[place:] else None for own in resets]
             )
-            aside = [
-                names.setdefault(self._aside(each, place), len(names) + 1) for each in batch.names
-            ]
-            events["name"][earlier] = np.array([0, *aside])[batch.events["name"][earlier]]
-        batch.events, batch.names = keep_names(events, list(names))
+            places[batch.events["name"][earlier]] = place
+        batch.contexts = batch.contexts or [b""] * len(batch.names)
+        for at in np.flatnonzero(places[1:] >= 0).tolist():
+            name, context = batch.names[at], batch.contexts[at]
+            batch.names[at] = self._aside(name, int(places[at + 1]))
+            # The campaign's features may have changed since, and no new cell is worth making.
+            batch.contexts[at] = context if name + context in self._kept_names else b""
 
     def close(self, ledger: Ledger) -> None:
         """Close the tallies that were set aside, with no counts. The shard must be folded."""
@@ -116,8 +117,6 @@ class Earlier:
         return 0, reset.at_ms
 
     def _aside(self, name: bytes, place: int) -> bytes:
-        # The campaign's features may have changed since, and no new cell is worth making.
-        for kept in (name, plain_name(name)):
-            if kept in self._kept_names:
-                return kept.replace(SEPARATOR, SET_ASIDE * (place + 1) + SEPARATOR, 1)
+        if name in self._kept_names:
+            return name.replace(SEPARATOR, SET_ASIDE * (place + 1) + SEPARATOR, 1)
         return tally_name(_NOWHERE, "", "")

@@ -11,7 +11,7 @@ from consumer import limits
 from consumer.channels import Channels
 from consumer.ledger.names import SEPARATOR
 from consumer.settings import Settings
-from consumer.store.events import Events, keep_names, packed
+from consumer.store.events import Events, packed
 from consumer.store.known_slots import KnownSlots, Lookup
 from consumer.store.scripts import Script, script
 from consumer.store.shard import Positions, serialise
@@ -43,6 +43,8 @@ class CountCall:
     exact_arrivals: bool
     events: Events
     names: list[bytes]
+    contexts: list[bytes]
+    """These two are the batch's, whose other events may go to other shards."""
     admitted: set[bytes] = field(default_factory=set)
     """Names of listed ads, which get a tally whatever the limits."""
     overdraft: bool = False
@@ -55,19 +57,10 @@ class CountCall:
         flags = "allow-oom" if self.overdraft else ""
         return script("shard", "slots", "join", "cells", "tallies", "count", flags=flags)
 
-    def keep(self, events: Events) -> None:
-        """Go on with only these events, and only the names that they use."""
-        self.events, self.names = keep_names(events, self.names)
-
-    @property
-    def unknown_ads(self) -> list[bytes]:
-        """In the order in which the script numbers them."""
-        return list(dict.fromkeys(self.lookup.unknown_ads))
-
     def arguments(self, constants: dict[str, Any], known: KnownSlots) -> list[bytes]:
-        lookup = self.lookup = known.look_up(self.names, self.events["name"])
+        lookup = self.lookup = known.look_up(self.names, self.contexts, self.events["name"])
         columns, unknown_lines = packed(self.events, lookup.slots, lookup.unknown)
-        arrivals_s, ads = self.events["arrival_s"], self.unknown_ads
+        arrivals_s, ads = self.events["arrival_s"], lookup.unknown_ads
         plan = constants | {
             "from": serialise(self.before),
             "to": serialise(self.after),
@@ -81,12 +74,11 @@ class CountCall:
             "oldest_s": int(arrivals_s.min(initial=2**32 - 1)),
             "newest_s": int(arrivals_s.max(initial=0)),
         }
-        number_of = {name: number for number, name in enumerate(ads, 1)}
         return [
             msgspec.json.encode(plan),
             *columns,
             SEPARATOR.join(lookup.campaigns()),
-            np.fromiter(map(number_of.__getitem__, lookup.unknown_ads), "<u2").tobytes(),
-            *map(bytes.removeprefix, lookup.unknown_names, lookup.unknown_ads),
+            lookup.unknown_ad_places.astype("<u2").tobytes(),
+            *lookup.unknown_contexts,
             *ads,
         ]

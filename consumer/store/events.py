@@ -50,21 +50,6 @@ def join_events(pieces: Iterable[Events]) -> Events:
     return np.frombuffer(b"".join([piece.tobytes() for piece in pieces]), EVENT)
 
 
-def keep_names(events: Events, names: list[bytes]) -> tuple[Events, list[bytes]]:
-    """Return only the names that the events use, and the events with their new numbers."""
-    used, renumbered = np.union1d(events["name"], [0]), events.copy()
-    renumbered["name"] = np.searchsorted(used, events["name"])
-    return renumbered, [names[number - 1] for number in used[1:].tolist()]
-
-
-def distinct_names(events: Events, names: list[bytes]) -> tuple[Events, list[bytes]]:
-    """Return each name once, and the events with their new numbers."""
-    number_of = {name: number for number, name in enumerate(dict.fromkeys(names), 1)}
-    renumbered = events.copy()
-    renumbered["name"] = np.array([0, *map(number_of.__getitem__, names)])[events["name"]]
-    return renumbered, list(number_of)
-
-
 def shard_of(events: Events, shards: int | NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.frombuffer(_bytes(events)[:, _SHARD].tobytes(), "<u4") % shards)
 

@@ -49,7 +49,10 @@ class Journal:
 
     def slots(self) -> Integers:
         """The slots that have lines, in order."""
-        return np.unique(self._table()["slot_and_kind"] & _SLOT_MASK).astype(np.int64)
+        slots = self._table()["slot_and_kind"] & _SLOT_MASK
+        has_lines = np.zeros(slots.max(initial=0) + 1, bool)
+        has_lines[slots] = True
+        return np.flatnonzero(has_lines)
 
     def rows(self, slots: Integers, starts: Integers, end: int) -> Rows:
         """Return the lines of `slots` in the entries before `end`, each from its entry in `starts`.
@@ -62,15 +65,19 @@ class Journal:
 
     def delays(self, slots: Integers, starts: Integers, end: int) -> Rows:
         """Return the delays of the clicks among the same lines."""
-        tally, kinds, seconds, counts = self._lines_of(slots, starts, end)
-        return delays.by_day(tally, kinds - _CLICKS, seconds, counts).where(kinds >= _CLICKS)
+        tally, kinds, seconds, counts = self._lines_of(slots, starts, end, clicks=True)
+        return delays.by_day(tally, kinds - _CLICKS, seconds, counts)
 
-    def _lines_of(self, slots: Integers, starts: Integers, end: int) -> list[Integers]:
+    def _lines_of(
+        self, slots: Integers, starts: Integers, end: int, *, clicks: bool = False
+    ) -> list[Integers]:
         """Return columns of their tallies, kinds, seconds and counts."""
         lines = self._table()[: self._line_at(end)]
         numbers = np.zeros(slots.max(initial=0) + 2, np.int32)
         numbers[slots] = np.arange(1, len(slots) + 1)
         found = numbers.take(lines["slot_and_kind"] & _SLOT_MASK, mode="clip")
+        if clicks:
+            found *= lines["slot_and_kind"] >= _CLICKS << _SLOT_BITS
         places = np.flatnonzero(found)
         tally = found[places].astype(np.int64) - 1
         if starts.max(initial=0) > self.start:
@@ -78,7 +85,7 @@ class Journal:
             firsts = np.array(self._lines_before)[entries] - self._lines_before[0]
             unfolded = places >= firsts[tally]
             places, tally = places[unfolded], tally[unfolded]
-        own = lines[places]
+        own = lines if len(places) == len(lines) else lines.take(places)
         columns = own["slot_and_kind"] >> _SLOT_BITS, own["second"], own["count"]
         return [tally, *(column.astype(np.int64) for column in columns)]
 

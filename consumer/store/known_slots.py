@@ -1,109 +1,142 @@
-"""The slots that a writer remembers of one shard, so that the script need not look them up."""
+"""The slots that a writer remembers of one shard, so that the script need not look them up.
+
+Ads and contexts are numbered apart, and a tally is found by the pair in an array. A dictionary of
+every cell's name would miss the processor's cache on each event.
+"""
 
 from dataclasses import dataclass
-from itertools import repeat
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.ledger.names import SEPARATOR, plain_name
+from consumer.ledger.names import SEPARATOR
 from consumer.ledger.rows import Integers
 from consumer.store.books import slots_in
 from consumer.store.journal import NONCE
 
-_SLOT_BITS, _SLOT_MASK = 24, 2**24 - 1
+_CONTEXT_BITS, _CONTEXT_MASK = 32, 2**32 - 1
+_AFTER_ALL = 2**62
 
 
-class _Ads(dict[bytes, int]):
-    """Numbers the names that have no context, from 1."""
+class _Numbering(dict[bytes, int]):
+    """The empty name is 0."""
 
     def __init__(self) -> None:
-        self.names, self.campaigns = [b""], [b""]
+        self[b""] = 0
+        self.names = [b""]
 
     def __missing__(self, name: bytes) -> int:
         number = self[name] = len(self.names)
         self.names.append(name)
-        self.campaigns.append(name.partition(SEPARATOR)[0])
         return number
+
+    def names_of(self, numbers: Integers) -> list[bytes]:
+        return list(map(self.names.__getitem__, numbers.tolist()))
+
+    def numbers_of(self, names: list[bytes], places: NDArray[np.uint16]) -> Integers:
+        """`places` count from 1, and 0 stands for the empty name."""
+        if len(places) < len(names):
+            own = map([b"", *names].__getitem__, places.tolist())
+            return np.fromiter(map(self.__getitem__, own), np.int64, len(places))
+        numbers = np.zeros(len(names) + 1, np.int64)
+        numbers[1:] = np.fromiter(map(self.__getitem__, names), np.int64, len(names))
+        return numbers[places]
+
+
+class _Ads(_Numbering):
+    def __init__(self) -> None:
+        super().__init__()
+        self.campaigns = [b""]
+
+    def __missing__(self, name: bytes) -> int:
+        self.campaigns.append(name.partition(SEPARATOR)[0])
+        return super().__missing__(name)
 
 
 @dataclass
 class Lookup:
-    """What was remembered of one call's tallies. Each array has a value for each event."""
+    """What was remembered of one call's tallies."""
 
     version: bytes
-    slots: Integers
-    """0 for a click. Where it is `unknown`, the number of the name in `unknown_names`, from 1."""
-    unknown: NDArray[np.bool_]
-    ad_numbers: Integers
     ads: _Ads
-    unknown_names: list[bytes]
+    ad_numbers: Integers
+    slots: Integers
+    unknown: NDArray[np.bool_]
+    """These three are by event. A click's ad and slot are 0. Where the tally is `unknown`, its slot
+    is its place among the unknown ones, from 1."""
+    unknown_keys: Integers
+    unknown_contexts: list[bytes]
+    unknown_ad_places: Integers
+    """These three are by unknown tally. The last is its place in `unknown_ads`, from 1."""
     unknown_ads: list[bytes]
-    """The same names without their contexts."""
 
     def campaigns(self) -> set[bytes]:
-        numbers = set(self.ad_numbers.tolist())
-        return set(map(self.ads.campaigns.__getitem__, numbers)) - {b""}
+        return set(map(self.ads.campaigns.__getitem__, set(self.ad_numbers.tolist()) - {0}))
 
     def of_ads(self, names: set[bytes]) -> NDArray[np.bool_]:
         """Mark the impressions of these ads, in any context."""
         return np.isin(self.ad_numbers, [self.ads[name] for name in names])
 
     def gains(self, duplicates: list[int]) -> list[Any]:
-        """Flat triples of a name with no context, its impressions and 0. Events count from 1."""
+        """Flat triples of an ad's name, its impressions and 0. `duplicates` count from 1."""
         counted = self.ad_numbers.copy()
         counted[np.array(duplicates, np.intp) - 1] = 0
         numbers, counts = np.unique(counted[counted > 0], return_counts=True)
         gains: list[Any] = [0] * (3 * len(numbers))
-        gains[::3] = map(self.ads.names.__getitem__, numbers.tolist())
-        gains[1::3] = counts.tolist()
+        gains[::3], gains[1::3] = self.ads.names_of(numbers), counts.tolist()
         return gains
 
 
 class KnownSlots:
-    """They hold as long as the shard's `slot_versions` has `version`: see lua/shard.lua."""
+    """They hold for as long as the shard's `slot_versions` has their version: see lua/shard.lua."""
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self.forget()
+        self._start_afresh()
 
     def forget(self) -> None:
         self._version = b""
-        self._ads = _Ads()
-        self._by_name: dict[bytes, int] = {}
-        """The slot, and in the bits above it the number of the ad."""
+        # Clicks have the key 0, and the last key keeps any search inside the arrays.
+        self._keys, self._slots = np.array([0, _AFTER_ALL]), np.zeros(2, np.int64)
 
-    def look_up(self, names: list[bytes], numbers: NDArray[np.uint16]) -> Lookup:
-        """`numbers` has each event's place in `names` from 1, or 0 for a click."""
-        if len(self._by_name) > self._most or len(self._ads) > self._most:
-            self.forget()
-        found = np.zeros(len(names) + 1, np.int64)
-        found[1:] = np.fromiter(map(self._by_name.get, names, repeat(0)), np.int64, len(names))
-        unknown = found == 0
-        unknown[0] = False
-        places = np.flatnonzero(unknown)
-        lacking = [names[place - 1] for place in places.tolist()]
-        ad_of = {name: plain_name(name) for name in dict.fromkeys(lacking)}
-        if lacking:
-            codes = {name: self._code(ad, n) for n, (name, ad) in enumerate(ad_of.items(), 1)}
-            found[places] = list(map(codes.__getitem__, lacking))
-        found = found[numbers]
-        slots, ads = found & _SLOT_MASK, found >> _SLOT_BITS
+    def look_up(
+        self, ads: list[bytes], contexts: list[bytes], places: NDArray[np.uint16]
+    ) -> Lookup:
+        """`places` has each event's in the lists, from 1, or 0. `contexts` is empty for none."""
+        if max(len(self._keys), len(self._ads), len(self._contexts)) > self._most:
+            self._start_afresh()
+        ad_numbers = self._ads.numbers_of(ads, places)
+        keys = ad_numbers << _CONTEXT_BITS
+        if contexts:
+            keys |= self._contexts.numbers_of(contexts, places)
+        found = self._keys.searchsorted(keys)
+        slots, unknown = self._slots[found], self._keys[found] != keys
+        lacking = its_ads = ad_places = keys[:0]
+        if unknown.any():
+            lacking, among_lacking = np.unique(keys[unknown], return_inverse=True)
+            its_ads, ad_places = np.unique(lacking >> _CONTEXT_BITS, return_inverse=True)
+            slots[unknown] = among_lacking + 1
         return Lookup(
-            self._version, slots, unknown[numbers], ads, self._ads, [*ad_of], [*ad_of.values()]
+            *(self._version, self._ads, ad_numbers, slots, unknown, lacking),
+            self._contexts.names_of(lacking & _CONTEXT_MASK),
+            ad_places + 1,
+            self._ads.names_of(its_ads),
         )
 
     def learn(self, lookup: Lookup, versions: bytes, slots: bytes) -> None:
-        """Take in the script's reply: `slot_versions`, and the slots of the unknown names."""
+        """Take in the script's reply: `slot_versions`, and the slots of the unknown tallies."""
         # The call vouched only for what was known when it was packed, which was a batch earlier.
         if self._version not in versions:
             self.forget()
         self._version = versions[-NONCE:]
-        if slots:
-            learned = slots_in(slots + bytes(NONCE)).tolist()
-            found = zip(lookup.unknown_names, lookup.unknown_ads, learned, strict=True)
-            self._by_name |= {name: self._code(ad, slot) for name, ad, slot in found if slot}
+        if slots and lookup.ads is self._ads:
+            keys, learned = lookup.unknown_keys, slots_in(slots + bytes(NONCE))
+            places = self._keys.searchsorted(keys)
+            new = (learned > 0) & (self._keys[places] != keys)
+            self._keys = np.insert(self._keys, places[new], keys[new])
+            self._slots = np.insert(self._slots, places[new], learned[new])
 
-    def _code(self, ad: bytes, slot: int) -> int:
-        return self._ads[ad] << _SLOT_BITS | slot
+    def _start_afresh(self) -> None:
+        self._ads, self._contexts = _Ads(), _Numbering()
+        self.forget()

@@ -32,6 +32,11 @@ def feature_lookup(fields: Fields, feature: str) -> Lookup:
     return lambda record: found.get(feature) if type(found := whole(record)) is dict else None
 
 
+def context_in(record: Any, fields: Fields, features: Sequence[str]) -> Context:
+    """What a `ContextReader` makes of one parsed impression."""
+    return tuple([sendable_text(feature_lookup(fields, feature)(record)) for feature in features])
+
+
 class ContextReader(Generic[_T]):
     """Gives what `convert` makes of each impression's context. It never raises on a record."""
 

@@ -177,6 +177,16 @@ groups:
           summary: "Over 20% of the impressions of {{ $labels.campaign }} name ads that are not listed."
           runbook_url: docs/runbook.md#adleverunlistedtraffic
 
+      - alert: AdleverFeaturePooled
+        expr: max by (job, namespace, store, campaign, feature) (adlever_feature_pooled) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: >-
+            {{ if $labels.feature }}The feature {{ $labels.feature }} of {{ $labels.campaign }} has too many
+            values{{ else }}A shard has no room for cells{{ end }}, so new ones count as missing.
+          runbook_url: docs/runbook.md#adleverfeaturepooled
+
       # `ignore` is rightly rare.
       - alert: AdleverFieldMissing
         expr: |

@@ -44,6 +44,7 @@ HEALTHY = {
     'clicks_total{campaign="tiny",ad="a"}': 0.2,
     'campaign_reward_rate{campaign="tiny"}': 0.02,
     'unseen_ads{campaign="home"}': 0,
+    'feature_pooled{campaign="home",feature="user"}': 0,
     'unlisted_impressions{campaign="home"}': 100,
     'mapped_fields_total{field="ts",present="true"}': 500,
     'mapped_fields_total{field="ts",present="false"}': 500,
@@ -112,6 +113,11 @@ FIRING = {
         25,
         both({"unlisted": 1000}),
         {"UnlistedTraffic": {"campaign": "home"}},
+    ),
+    "a feature has too many values": (
+        7,
+        both({"feature_pooled": 1}),
+        {"FeaturePooled": {"campaign": "home", "feature": "user"}},
     ),
     "a mapped field is renamed": (
         42,

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from consumer.errors import AdleverError
 from consumer.kafka.topics import Topics
 from consumer.ledger import periods
-from consumer.ledger.names import ad_and_group
+from consumer.ledger.names import ad_and_group, values_in
 from consumer.rebuild import rebuilding
 from consumer.records import Exclusion
 from consumer.settings import Settings
@@ -158,6 +158,59 @@ def test_resets_and_repairs_are_honoured_and_can_still_be_undone(site):
     assert site.counts() == {"red": (420, 47)}
     site.rebuild()
     assert site.counts() == {"red": (420, 47)}
+
+
+def test_features_may_change_across_resets_rebuilds_and_numbers_of_shards(site, start_worker):
+    def list_features(features):
+        site.adlever("campaigns", "set", "home", "--features", features)
+        time.sleep(0.5)
+
+    def cells():
+        site.settle()
+        sums, found = Reader(site.store).counts("home").sums, {}
+        for name, both in zip(sums.names, sums.counts.T, strict=True):
+            values = "/".join(values_in(name).values())
+            found[values] = found.get(values, 0) + both
+        return {values: tuple(both) for values, both in found.items() if both.any()}
+
+    french, german = ({"device": "tv", "lang": lang} for lang in ("fr", "de"))
+    list_features("device")
+    earlier = site.show("red", 30, 3, context=french)
+    site.settle()
+    resets.reset(site.store, "home")
+    site.show("red", 20, 2, context=french)
+    site.show("red", 10, 1, context=german)
+    assert cells() == {"tv": (30, 3)}
+
+    list_features("device,lang")
+    site.worker.stop()
+    (change,) = site.rebuild("--shards", "3", "--new-settings")["campaigns"]
+    assert (change["before"], change["lowered"]) == (change["after"], {})
+    site.env["ADLEVER_SHARDS"] = "3"
+    start_worker(site.env, "ingest")
+    site.click(earlier[:5])
+    assert cells() == {"tv/fr": (20, 2), "tv/de": (10, 1)}
+    site.store.catalog.change("home", lambda record: replace(record, resets=()))
+    assert site.counts() == {"red": (60, 8)}
+    assert cells()["tv"][0] == 30
+
+    list_features("lang")
+    site.rebuild()
+    assert cells() == {"fr": (50, 7), "de": (10, 1)}
+
+
+def test_periods_past_retention_keep_their_contexts(site):
+    site.adlever("campaigns", "set", "home", "--features", "device")
+    site.show("red", 200, 20, ago_s=3 * DAY_S, context={"device": "tv"})
+    site.settle()
+    lost = site.ends()
+    site.show("red", 30, 3, context={"device": "phone"})
+    site.settle()
+    site.expire(lost)
+    site.rebuild()
+    values = site.adlever.json("stats", "home", "--by", "device")["values"]
+    found = {each["value"]: (each["impressions"], each["clicks"]) for each in values}
+    assert found == {"tv": (200, 20), "phone": (30, 3)}
 
 
 def test_a_replay_that_was_run_twice_counts_once(site, tmp_path):
