@@ -24,6 +24,13 @@ def pack(*command: bytes | str | int) -> bytes:
     return bytes(hiredis.pack_command(command))  # type: ignore[arg-type]
 
 
+def publish_template(channel: bytes) -> bytes:
+    """For many messages on one channel. Format it with a message's length and the message."""
+    return (
+        pack_publish(channel, b"").removesuffix(b"0\r\n\r\n").replace(b"%", b"%%") + b"%d\r\n%b\r\n"
+    )
+
+
 def pack_publish(channel: bytes, message: bytes) -> bytes:
     return b"*3\r\n$7\r\nPUBLISH\r\n$%d\r\n%b\r\n$%d\r\n%b\r\n" % (
         len(channel),

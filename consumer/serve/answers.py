@@ -7,13 +7,14 @@ from consumer.channels import Channels
 from consumer.errors import SelectionError
 from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
-from consumer.redis.link import pack_publish
+from consumer.redis.link import publish_template
 from consumer.serve.dispatcher import Dispatcher
-from consumer.wire.selections import decode_request, encode, salvage_request
+from consumer.wire.selections import Reply, decode_request, encode, salvage_request
 
 _SLICE_S = 0.002
 """Replies are sent at least this often, and the socket is read in between."""
-_REMEMBERED = 50_000
+_SHORT_BYTES = 500
+_REMEMBERED, _KEPT_CHANNELS = 50_000, 5000
 
 
 class Answers:
@@ -22,7 +23,7 @@ class Answers:
     ) -> None:
         self._dispatcher = dispatcher
         self._channels = channels
-        self._reply_prefix = channels.reply_prefix.decode()
+        self._commands = _Commands(channels)
         self._recorder = recorder
         self._seen: set[int] = set()
         self._seen_before: set[int] = set()
@@ -37,11 +38,12 @@ class Answers:
         if len(self._seen) > _REMEMBERED:
             self._seen, self._seen_before = set(), self._seen
         commands, taken, until_s = [], 0, time.monotonic() + _SLICE_S
-        for message in messages:
-            taken += 1
-            if command := self._answer(message, received_s):
+        answer = self._answer
+        for taken, message in enumerate(messages, 1):
+            if command := answer(message, received_s):
                 commands.append(command)
-            if time.monotonic() > until_s:
+            # Reading the clock costs a fiftieth of a plain request, and only a long one is slow.
+            if (not taken % 16 or len(message) > _SHORT_BYTES) and time.monotonic() > until_s:
                 break
         if commands:
             latency_s = time.monotonic() - received_s
@@ -54,28 +56,44 @@ class Answers:
             now_s = time.monotonic()
             for received_s, count in Counter(each[2] for each in replies).items():
                 self._recorder.observe(catalogue.SELECTION_LATENCY, now_s - received_s, count)
-        return [pack_publish(channel, encode(reply)) for channel, reply, _ in replies]
+        return [_filled(command, reply) for command, reply, _ in replies]
 
     def _answer(self, message: bytes, received_s: float) -> bytes | None:
         request = None
         try:
             request = decode_request(message)
-            if (channel := self._channel(request.reply_to)) is None:
-                message_text = f"reply_to must start with {self._reply_prefix}"
+            if (command := self._commands[request.reply_to]) is None:
+                message_text = f"reply_to must start with {self._channels.reply_prefix.decode()}"
                 raise SelectionError("invalid_reply_to", message_text)
         except SelectionError as error:
             request = request or salvage_request(message)
-            channel = self._channel(request.reply_to) or self._channels.selections
-            return pack_publish(channel, encode(self._dispatcher.refusal(request, error)))
+            command = self._commands[request.reply_to] or self._commands[None]
+            assert command
+            return _filled(command, self._dispatcher.refusal(request, error))
         if request.deadline and request.request_id is not None:
             if (key := hash(message)) in self._seen or key in self._seen_before:
                 self._recorder.add(catalogue.SELECTION_ERRORS, 1, "repeated")
                 return None
             self._seen.add(key)
-        reply = self._dispatcher.submit(request, channel, received_s)
-        return None if reply is None else pack_publish(channel, encode(reply))
+        reply = self._dispatcher.submit(request, command, received_s)
+        return None if reply is None else command % (len(body := encode(reply)), body)
 
-    def _channel(self, reply_to: str | None) -> bytes | None:
-        if reply_to is None:
-            return self._channels.selections
-        return reply_to.encode() if reply_to.startswith(self._reply_prefix) else None
+
+class _Commands(dict[str | None, bytes | None]):
+    """The PUBLISH for each `reply_to`, to be `_filled`. None for a channel that is not allowed."""
+
+    def __init__(self, channels: Channels) -> None:
+        self._channels = channels
+
+    def __missing__(self, reply_to: str | None) -> bytes | None:
+        channel = self._channels.selections if reply_to is None else reply_to.encode()
+        if reply_to is not None and not channel.startswith(self._channels.reply_prefix):
+            return None
+        if len(self) >= _KEPT_CHANNELS:
+            self.clear()
+        command = self[reply_to] = publish_template(channel)
+        return command
+
+
+def _filled(command: bytes, reply: Reply) -> bytes:
+    return command % (len(body := encode(reply)), body)

@@ -117,7 +117,8 @@ class Dispatcher(Generic[_To]):
         """Return the reply, or None if `work` will. `received_s` is on the monotonic clock."""
         if request.deadline and request.deadline < time.time() * 1000:
             return self.refusal(request, _expired(request))
-        name = DEFAULT_CAMPAIGN if request.campaign is None else str(request.campaign)
+        if type(name := request.campaign) is not str:
+            name = DEFAULT_CAMPAIGN if name is None else str(name)
         entry = self._entries.get(name)
         if entry and not request.fresh:
             entry.used_s = received_s

@@ -204,19 +204,25 @@ class _Session:
 
     def _sort(self, replies: list[Any], received_s: float, now_s: float) -> None:
         requests = []
+        own, well_known, leading = (
+            self._own_channel,
+            self._channels.select,
+            self._leadership.leading,
+        )
         for reply in replies:
             if type(reply) is int:
                 continue
-            kind, channel, payload = checked(reply)
+            kind, channel, payload = reply if type(reply) is list else checked(reply)
             if kind != b"message":
                 self._subscribed = payload > 0
-            elif channel == self._own_channel:
+            elif channel == own:
                 requests.append(payload)
-            elif channel == self._channels.select:
-                if self._leadership.leading:
+            elif channel == well_known:
+                if leading:
                     requests.append(payload)
             elif channel == self._channels.leader:
                 self._leadership.hear(payload, now_s)
+                leading = self._leadership.leading
             elif payload.startswith(self._channels.reply_prefix):
                 self._link.send(pack_publish(payload, self._own_channel))
         if requests:

@@ -7,6 +7,7 @@ Lift compares only those two, so traffic from before the holdout cannot bias it.
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain, repeat
 
 MARK = "~"
 _LENGTH = 24
@@ -18,9 +19,9 @@ def new_id() -> str:
 
 
 def new_ids() -> Iterator[str]:
-    """Yield unguessable ids without a system call for each. Not to be carried over a fork."""
-    while True:
-        yield from os.urandom(512 * _LENGTH // 2).hex(" ", _LENGTH // 2).split()
+    """Unguessable ids, without a system call for each. Not to be carried over a fork."""
+    lots = map(os.urandom, repeat(512 * _LENGTH // 2))
+    return chain.from_iterable(lot.hex(" ", _LENGTH // 2).split(" ") for lot in lots)
 
 
 def group(per_mille: int, *, held_out: bool) -> str:

@@ -81,7 +81,7 @@ _decode_request = msgspec.json.Decoder(Request, float_hook=float).decode
 _decode_strictly = msgspec.json.Decoder(StrictRequest, float_hook=float).decode
 
 
-def decode_request(message: bytes, *, strict: bool = False) -> Request:
+def decode_request(message: bytes, strict: bool = False) -> Request:
     """Raises SelectionError, whose message names the field or the limit."""
     if len(message) > bounds.SURELY_WITHIN_BYTES and (
         excess := bounds.excess(message, limits.REQUEST_BYTES)

@@ -15,6 +15,7 @@ from consumer.ledger.history import History
 from consumer.ledger.names import tally_name
 from consumer.ledger.rows import Rows
 from consumer.policies import chance_of_best
+from consumer.redis.link import publish_template
 from consumer.serve import cache, dispatcher, refresher
 from consumer.store import folding
 from consumer.wire.selections import Request
@@ -143,7 +144,7 @@ def test_expired_and_repeated_requests_are_not_worked_on(counting):
     assert (late["error"]["code"], serving.refresher.entries) == ("expired", {})
 
     waiting = Request(campaign="large", deadline=time.time() * 1000 + 200)
-    assert serving.dispatcher.submit(waiting, b"", time.monotonic()) is None
+    assert serving.dispatcher.submit(waiting, publish_template(b""), time.monotonic()) is None
     time.sleep(0.25)
     assert [reply["error"]["code"] for _, reply in serving.raw_all([])] == ["expired"]
 
@@ -237,7 +238,7 @@ def test_a_read_that_comes_after_its_request_was_answered_leaves_no_work(countin
     serving.raw(message("large"))
     long_ago_s = time.monotonic() - dispatcher.STALE_S
     fresh = Request(campaign="large", fresh=True, deadline=time.time() * 1000 + 60_000)
-    serving.dispatcher.submit(fresh, b"", long_ago_s)
+    serving.dispatcher.submit(fresh, publish_template(b""), long_ago_s)
     while serving.dispatcher.waiting:
         serving.dispatcher.work()
     serving.refresher.step()

@@ -299,3 +299,12 @@ def test_a_bad_request_gets_its_error_on_its_own_channel(serving, fields, words)
 def test_a_reply_never_leaves_the_namespace(serving, message, code):
     channel, reply = serving.raw(message)
     assert (channel, reply["error"]["code"]) == (serving.channels.selections, code)
+
+
+def test_a_reply_channel_may_hold_any_text(counting):
+    serving = Serving(counting)
+    for ending in ("%d", "100%", "%b\r\n$0\r\n", "é"):
+        reply_to = serving.channels.reply_prefix.decode() + ending
+        for form in ({}, {"count": 2}, {"count": 0}):
+            message = json.dumps({"ads": ["a"], "reply_to": reply_to} | form).encode()
+            assert serving.raw(message)[0] == reply_to.encode()
