@@ -1,6 +1,6 @@
 """Walks `adaptive` through a log by its visitors' features, one campaign at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
 from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_contexts import Contexts
+from producer_sim.evaluate.log_past import Past, Weighed
 from producer_sim.evaluate.log_walk import Schedule, Walk, sampled, slices
 from producer_sim.evaluate.scenario import Scenario
 
@@ -36,7 +37,7 @@ class _Campaign:
         first, self.ads = int(evidence.first_pairs[index]), int(evidence.ad_counts[index])
         self.rules = scenario.rules_for("adaptive")
         self.priors = scenario.own_priors(evidence.names[first : first + self.ads])
-        self.values = contexts.values
+        self.values, self.clicked = contexts.values, evidence.clicked[rows]
         self.context, self.ad = contexts.of_row[rows], evidence.ad[rows].astype(np.intp)
         self.times_s = np.zeros(len(rows)) if times_s is None else times_s[rows]
 
@@ -51,8 +52,8 @@ class _Campaign:
 class _Run:
     """The impressions that one run has kept, and the choices that a worker would make from them."""
 
-    def __init__(self, campaign: _Campaign) -> None:
-        self._campaign = campaign
+    def __init__(self, campaign: _Campaign, number: int) -> None:
+        self._campaign, self._number = campaign, number
         self._rows, self._clicked = np.zeros(0, np.intp), np.zeros(0, bool)
         self._model: factors.Factors | None = None
 
@@ -60,17 +61,16 @@ class _Run:
         """They change no choice until the next `refit`."""
         self._rows, self._clicked = np.append(self._rows, rows), np.append(self._clicked, clicked)
 
-    def refit(self, now_s: float) -> None:
-        campaign, rules, weights = self._campaign, self._campaign.rules, np.ones(len(self._rows))
-        if rules.half_life:
-            weights = remaining(now_s - campaign.times_s[self._rows], rules.half_life_ms / 1000)
-        cells = campaign.cells(self._rows, weights, weights * self._clicked)
+    def refit(self, now_s: float, weighed: Weighed | None) -> None:
+        campaign, rules = self._campaign, self._campaign.rules
+        cells = campaign.cells(self._rows, *self._weights(now_s, weighed))
         shown, clicked = (
             np.bincount(cells.ads, each, campaign.ads).astype(float) for each in cells[2:]
         )
         priors = campaign.priors and faded_priors(campaign.priors, now_s, rules)
-        self._odds = Odds(rules, shown, clicked, priors)
-        self._model = factors.fit(cells, campaign.ads, self._model, self._odds.given_priors)
+        timing = weighed.timing(self._number) if weighed else None
+        self._odds = odds = Odds(rules, shown, clicked, priors, timing=timing)
+        self._model = factors.fit(cells, campaign.ads, self._model, odds.given_priors, odds.timing)
 
     def chances(self, values: Indices, context: Indices, rng: np.random.Generator) -> FloatArray:
         """Return each [visitor, ad]'s probability, or else 1 for an ad drawn with them."""
@@ -85,6 +85,54 @@ class _Run:
         shares: FloatArray = served * (1 - holdout) + self._odds.held_out(ads) * holdout
         return shares[context]
 
+    def _weights(self, now_s: float, weighed: Weighed | None) -> tuple[FloatArray, FloatArray]:
+        """Return what each kept impression weighs, and what its click does."""
+        campaign, times_s = self._campaign, self._campaign.times_s[self._rows]
+        left = remaining(now_s - times_s, campaign.rules.half_life_ms / 1000 or np.inf)
+        if not weighed:
+            return left, left * self._clicked
+        at = self._number, campaign.ad[self._rows], weighed.period_of(times_s)
+        weights = weighed.weights
+        return left * weights.impressions[at], left * weights.clicks[at] * self._clicked
+
+
+class _Walkers:
+    """A campaign's runs and rehearsals, in step."""
+
+    def __init__(self, campaign: _Campaign, count: int, *, timed: bool) -> None:
+        self._campaign = campaign
+        self._runs = [_Run(campaign, number) for number in range(count)]
+        half_life_s = campaign.rules.half_life_ms / 1000
+        self._past = Past(count, campaign.ads, half_life_s) if timed else None
+        rows, clicks = np.arange(len(campaign.ad)), campaign.clicked.astype(float)
+        self._whole = factors.fit(campaign.cells(rows, np.ones(len(rows)), clicks), campaign.ads)
+
+    def parts(self, step: Indices) -> Iterator[Indices]:
+        """Yield the impressions in parts that fit in memory, refitting before each batch."""
+        size = max(1, _CELLS_AT_ONCE // (self._campaign.ads * len(self._runs)))
+        for batch in np.split(np.arange(len(step)), np.flatnonzero(np.diff(step)) + 1):
+            now_s = self._campaign.times_s[batch[0]]
+            weighed = self._past.weighed(now_s) if self._past else None
+            for run in self._runs:
+                run.refit(now_s, weighed)
+            yield from (batch[part] for part in slices(len(batch), size))
+
+    def chances_and_rates(
+        self, rows: Indices, rng: np.random.Generator
+    ) -> tuple[FloatArray, FloatArray]:
+        """Return chances by [walker, row, ad], and the whole log's rates by [row, ad]."""
+        seen, context = np.unique(self._campaign.context[rows], return_inverse=True)
+        values = self._campaign.values[seen].astype(np.intp)
+        alpha, beta = self._whole.beliefs(values)
+        chances = np.array([run.chances(values, context, rng) for run in self._runs])
+        return chances, (alpha / (alpha + beta))[context, :-1]
+
+    def learn(self, run: Indices, rows: Indices, clicked: NDArray[np.bool_]) -> None:
+        if self._past:
+            self._past.add(run, self._campaign.ad[rows], self._campaign.times_s[rows], clicked)
+        for number, each in enumerate(self._runs):
+            each.learn(rows[run == number], clicked[run == number])
+
 
 def walk_by_features(
     scenario: Scenario,
@@ -92,46 +140,22 @@ def walk_by_features(
     contexts: Contexts,
     plan: Schedule,
     times_s: FloatArray | None,
+    timed: Container[int],
     seed: int,
 ) -> Walk:
+    """The campaigns in `timed` weigh their past by time before each batch."""
     rng, weights, learned = np.random.default_rng(seed), np.zeros(len(evidence.ad)), 0
     earned = np.zeros((plan.walkers, len(evidence.campaigns)))
     by_campaign = np.split(evidence.campaign.argsort(stable=True), evidence.impressions.cumsum())
     for index, rows in enumerate(by_campaign[:-1]):
         campaign = _Campaign(evidence, contexts, rows, scenario, times_s)
-        runs = [_Run(campaign) for _ in range(plan.walkers)]
-        # Rehearsals draw their clicks at the rates that the whole log suggests for each context.
-        clicks = evidence.clicked[rows].astype(float)
-        whole = campaign.cells(np.arange(len(rows)), np.ones(len(rows)), clicks)
-        world = factors.fit(whole, campaign.ads)
-        for part in _parts(campaign, plan.step[rows], runs):
-            seen, context = np.unique(campaign.context[part], return_inverse=True)
-            values, logged = contexts.values[seen].astype(np.intp), campaign.ad[part]
-            alpha, beta = world.beliefs(values)
-            rates = (alpha / (alpha + beta))[context, :-1]
-            chances = np.array([run.chances(values, context, rng) for run in runs])
+        walkers = _Walkers(campaign, plan.walkers, timed=index in timed)
+        for part in walkers.parts(plan.step[rows]):
+            chances, rates = walkers.chances_and_rates(part, rng)
             earned[:, index] += (chances * rates).sum(axis=(1, 2))
-            visitors = np.arange(len(part))
-            sample = sampled(
-                evidence,
-                plan,
-                rows[part],
-                chances[:, visitors, logged],
-                rates[visitors, logged],
-                rng,
-            )
+            logged = np.arange(len(part)), campaign.ad[part]
+            sample = sampled(evidence, plan, rows[part], chances[:, *logged], rates[logged], rng)
+            walkers.learn(sample.run, part[sample.place], sample.clicked)
             weights[rows[part]] = sample.weights
             learned += int(np.count_nonzero(sample.run < plan.runs))
-            for number, run in enumerate(runs):
-                own = sample.run == number
-                run.learn(part[sample.place[own]], sample.clicked[own])
     return Walk(weights, learned / plan.runs, earned[plan.runs :])
-
-
-def _parts(campaign: _Campaign, step: Indices, runs: list[_Run]) -> Iterator[Indices]:
-    """Yield the campaign's impressions in parts that fit in memory, refitting before each batch."""
-    size = max(1, _CELLS_AT_ONCE // (campaign.ads * len(runs)))
-    for batch in np.split(np.arange(len(step)), np.flatnonzero(np.diff(step)) + 1):
-        for run in runs:
-            run.refit(campaign.times_s[batch[0]])
-        yield from (batch[part] for part in slices(len(batch), size))

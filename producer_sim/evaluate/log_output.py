@@ -106,16 +106,32 @@ def _notes(result: LogResult) -> list[str]:
         notes.append(
             "A half-life therefore leaves the policy less evidence here than it would live."
         )
-    notes += result.scenario.notes
-    if result.scenario.rules.features and "adaptive" not in result.policies:
-        notes.append("Only adaptive chooses by features; add --policy adaptive.")
-    notes += [
-        f"Of the values of {name!r}, all but the {MOST_VALUES:,} commonest were taken for missing."
-        for name in result.pooled
-    ]
+    notes += result.scenario.notes + _notes_on_adaptive(result)
     notes += [f"Left out campaign {name!r}, because {why}." for name, why in left_out[:5]]
     if len(left_out) > 5:
         notes.append(f"Left out {len(left_out) - 5:,} more campaigns, which --json lists.")
+    return notes
+
+
+def _notes_on_adaptive(result: LogResult) -> list[str]:
+    if not any(who.policy == "adaptive" for who in result.entrants):
+        hint = "Only adaptive chooses by features; add --policy adaptive."
+        return [hint] if result.scenario.rules.features else []
+    notes = [
+        f"Of the values of {name!r}, all but the {MOST_VALUES:,} commonest were taken for missing."
+        for name in result.pooled
+    ]
+    without, campaigns = (
+        "adaptive made no allowance for changes or the time of day",
+        len(result.evidence.campaigns),
+    )
+    if result.pacing is None:
+        notes.append(f"The log has no times, so {without}.")
+    elif untimed := campaigns - len(result.pacing.campaigns):
+        notes.append(
+            f"To save time, {without} in campaigns of up to {result.pacing.stride:,} "
+            f"impressions: {untimed:,} of {campaigns:,}."
+        )
     return notes
 
 

@@ -12,6 +12,7 @@ from producer_sim.evaluate.evidence import Evidence, elapsed_s, gather
 from producer_sim.evaluate.log_contexts import contexts_of
 from producer_sim.evaluate.log_features import FIT_COST, walk_by_features
 from producer_sim.evaluate.log_learner import LogLearner
+from producer_sim.evaluate.log_past import Pacing, Pasts, affordable_pacing
 from producer_sim.evaluate.log_walk import Schedule, Walk, schedule, walk
 from producer_sim.evaluate.scenario import PLAIN, Entrant, Scenario
 from producer_sim.evaluate.weighting import Rates, self_normalised
@@ -59,6 +60,8 @@ class LogResult:
     """A string says why there is no estimate."""
     pooled: Sequence[str] = ()
     """The features whose rarest values were taken for missing."""
+    pacing: Pacing | None = None
+    """Of `adaptive`'s allowance for time. None where it was not played, or there are no times."""
 
     @property
     def policies(self) -> dict[Policy, Estimate | str]:
@@ -97,17 +100,20 @@ def evaluate_log(
     plan = schedule(evidence, runs, delay or 1, FIT_COST * by_features)
     ads = self_normalised(1 / evidence.propensity, evidence.clicked, evidence.pair)
     best = _best_clicks(evidence, ads)
-    times_s = elapsed_s(log, evidence, scenario.pace) if scenario.rules.half_life else None
+    timed = log.span_ms and "adaptive" in policies
+    pacing = affordable_pacing(evidence, plan.walkers) if timed else None
+    times_s = elapsed_s(log, evidence, scenario.pace) if timed or scenario.rules.half_life else None
     estimates: dict[Entrant, Estimate | str] = {}
     for who, under in entrants.items():
         if contexts and _uses_features(who.policy, under):
-            walked = walk_by_features(under, evidence, contexts, plan, times_s, seed)
+            campaigns = pacing.campaigns if pacing else ()
+            walked = walk_by_features(under, evidence, contexts, plan, times_s, campaigns, seed)
         else:
-            learner = LogLearner(who.policy, under, evidence.names, plan.walkers, times_s)
+            learner = _learner(who.policy, under, evidence, plan.walkers, times_s, pacing)
             walked = walk(learner, evidence, plan, ads.rate, seed)
         estimates[who] = _unsupported(evidence, walked) or _estimate(evidence, walked, best)
     pooled = contexts.pooled if contexts else ()
-    return LogResult(log.description, evidence, plan, scenario, estimates, pooled)
+    return LogResult(log.description, evidence, plan, scenario, estimates, pooled, pacing)
 
 
 def curve_rounds(rounds: int) -> list[int]:
@@ -116,6 +122,20 @@ def curve_rounds(rounds: int) -> list[int]:
 
 def _uses_features(policy: Policy, scenario: Scenario) -> bool:
     return policy == "adaptive" and bool(scenario.rules.features)
+
+
+def _learner(
+    policy: Policy,
+    scenario: Scenario,
+    evidence: Evidence,
+    walkers: int,
+    times_s: FloatArray | None,
+    pacing: Pacing | None,
+) -> LogLearner:
+    pasts = None
+    if policy == "adaptive" and pacing and pacing.campaigns and times_s is not None:
+        pasts = Pasts(evidence, times_s, walkers, pacing, scenario.rules.half_life_ms / 1000)
+    return LogLearner(policy, scenario, evidence.names, walkers, times_s, pasts)
 
 
 def _hopeless(evidence: Evidence) -> str | None:
