@@ -7,12 +7,13 @@ import tracemalloc
 from collections import Counter
 from decimal import Decimal
 from enum import Enum
+from random import Random
 
 import numpy as np
 import pytest
 
 from consumer.api import ofrep
-from consumer.campaigns import Rules
+from consumer.campaigns import Prior, Rules
 from consumer.client.call import make_request
 from consumer.errors import SelectionError
 from consumer.policies import Odds
@@ -267,3 +268,40 @@ def test_a_client_sends_whatever_can_be_a_value_and_fails_on_nothing_else():
     assert context == {"plan": "paid", "age": "3", "new": "true", "price": "1.5"}
     with pytest.raises(TypeError, match="takes a mapping"):
         make_request("home", 1, {"context": "phone"})
+
+
+def test_an_ads_own_prior_counts_in_every_context(counting, adlever):
+    serving = serving_of(counting)
+    adlever("ads", "add", "home", "new")
+    adlever("ads", "set", "home", "new", "--prior=2000,8000")
+    serving.refresh("home")
+    assert all(stated(serving, context=each)["new"] > 0.9 for each in (PHONE, DESKTOP, {}))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_request_to_any_campaign_gets_eligible_ads_with_probabilities(counting, adlever, seed):
+    random = Random(seed)
+    ads, pick = MANY[: random.choice([1, 2, 5, 40])], random.choice
+    rules = {"floor": pick([0, 0.01, 0.5]), "unproven_cap": pick([1, 0.2, 0])}
+    rules |= {"holdout": pick([0, 0.3]), "half_life": pick([None, "1s", "1d"])}
+    list_campaign(counting, ads, prior=pick([None, Prior(0.01, 1e6), Prior(1e9, 0.01)]), **rules)
+
+    def context():
+        return {"device": pick(["phone", "tv", ""]), "country": pick(["DE", "FR", "NL", ""])}
+
+    serving = Serving(counting)
+    for _ in range(3):
+        shown = [pick([1, 50, 10**6, 10**9]) for _ in range(pick([1, 30]))]
+        add_cells(counting, [(pick(ads), context(), n, int(n * pick([0, 0.01, 1]))) for n in shown])
+        serving.refresh("home")
+        for _ in range(30):
+            named, excluded = pick([None, [*ads[:3], "new"]]), pick([[], ads[1:2]])
+            eligible, count = set(named or ads) - set(excluded), pick([1, 1, 3])
+            page = serving.ask(context=context(), ads=named, exclude=excluded, count=count)
+            assert len({each["ad"] for each in page["selections"]} & eligible) == min(
+                count, len(eligible)
+            )
+            assert all(0 < each["probability"] <= 1 + 1e-9 for each in page["selections"])
+    shares = [each["share"] for each in adlever.json("stats", "home")["ads"]]
+    assert sum(shares) == pytest.approx(1)
+    adlever("stats", "home", "--by=country")
