@@ -94,7 +94,7 @@ def _of_pooling(store: Store) -> Iterator[_Reading]:
     pooling = pooling_of(store)
     for name, features in pooling.features.items():
         yield from ((catalogue.FEATURE_POOLED, (name, feature), 1) for feature in features)
-    yield catalogue.FEATURE_POOLED, ("", ""), 1 if pooling.full else None
+    yield catalogue.FEATURE_POOLED, ("", ""), int(bool(pooling.full))
 
 
 def _of_shards(store: Store) -> Iterator[_Reading]:

@@ -138,7 +138,7 @@ def test_features_under_a_policy_that_does_not_use_them(counting):
 def test_pooling_is_named_until_the_feature_is_removed(make_counting, monkeypatch):
     def gauge():
         samples = stored_samples(site.store, site.counting.reader, {}, 100)
-        return [labels for metric, labels, _ in samples if metric is catalogue.FEATURE_POOLED]
+        return [at for metric, at, value in samples if metric is catalogue.FEATURE_POOLED and value]
 
     monkeypatch.setattr(limits, "CELLS_PER_CAMPAIGN", 100)
     site = Site(make_counting(), ("device", "user"))
