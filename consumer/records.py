@@ -99,6 +99,11 @@ class Record(_Stored, frozen=True):
         return replace(self, stretches=stretches, priors_since_s=since_s)
 
 
+def is_same(one: Record, other: Record) -> bool:
+    """Unlike `==`, this minds the order of the ads."""
+    return one is other or (one == other and list(one.campaign.ads) == list(other.campaign.ads))
+
+
 def place_of(partition: Partition, topic_id: str) -> str:
     """Name a partition so that one of a topic that was made again has another name."""
     return f"{topic_id or partition.topic}:{partition.number}"

@@ -16,7 +16,7 @@ from consumer.settings import Settings
 from consumer.store import Store, resets
 from consumer.terminal import note
 from consumer.times import format_s, format_span
-from consumer.views.counts import AdIndex
+from consumer.views.ad_index import AdIndex
 from consumer.views.reader import Reader
 from consumer.views.spans import Span, covering, undated_left_out
 

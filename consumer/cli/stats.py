@@ -29,8 +29,9 @@ from consumer.settings import Settings
 from consumer.store import Store
 from consumer.terminal import json_option, note, print_json, print_table, say
 from consumer.times import format_end, format_s, format_span
+from consumer.views.ad_index import AdIndex
 from consumer.views.audience import chooses_by_context, traffic_shares
-from consumer.views.counts import AdIndex, Counts
+from consumer.views.counts import Counts
 from consumer.views.reader import Reader
 from consumer.views.segments import CellIndex
 from consumer.views.spans import by_period, covering, rows_by_ad, totals_by_tally, undated_left_out

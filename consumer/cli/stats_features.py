@@ -16,7 +16,8 @@ from consumer.store import Store
 from consumer.terminal import print_table, say
 from consumer.views.audience import Audience, Preference
 from consumer.views.counts import Counts
-from consumer.views.segments import UNKNOWN, CellIndex
+from consumer.views.numbering import UNKNOWN
+from consumer.views.segments import CellIndex
 
 PERIODS = "hour", "day"
 PREFIX = "feature:"

@@ -61,6 +61,8 @@ class Factors:
         self._timing = timing
         self.terms: Mapping[Term, Effects] = solver.fitted()
         self.impressions = float(solver.impressions.sum())
+        self.expected_clicks = solver.clicks - solver.residuals()[0]
+        """By the fitted rates, for each cell that has impressions."""
         self._seen = np.zeros((codes.max(initial=0) + _FIRST_CODE + 1, codes.shape[1]), bool)
         self._seen[codes, np.arange(codes.shape[1])] = True
         self._seen[:_FIRST_CODE] = False

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from consumer.policies.holds import Hold
-from consumer.records import Record
+from consumer.records import Record, is_same
 from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Snapshot
 from consumer.views.counts import Counts
@@ -14,7 +14,7 @@ from consumer.views.sums import Sums
 
 _CACHED_ADS = 300_000
 _OVERHEAD_ADS = 15
-_AD_BYTES = 1000
+_AD_BYTES, _TALLIES_AN_AD = 1000, 4
 
 
 @dataclass(slots=True)
@@ -34,7 +34,8 @@ class Entry:
 
     @property
     def size(self) -> int:
-        ads = len(self.snapshot.counts.index.ads)
+        index = self.snapshot.counts.index
+        ads = max(len(index.ads), len(index.names) // _TALLIES_AN_AD)
         return ads + self.snapshot.ahead_bytes // _AD_BYTES + _OVERHEAD_ADS
 
 
@@ -79,8 +80,3 @@ class Cache:
                 self._size -= self.entries.pop(name).size
                 if self._size <= _CACHED_ADS * 0.9:
                     break
-
-
-def is_same(one: Record, other: Record) -> bool:
-    """Unlike `==`, this minds the order of the ads."""
-    return one is other or (one == other and list(one.campaign.ads) == list(other.campaign.ads))

@@ -16,9 +16,9 @@ import structlog
 
 from consumer.errors import HaltError, UnavailableError
 from consumer.metrics import catalogue
-from consumer.metrics.recorder import Recorder
-from consumer.records import Record
-from consumer.serve.cache import Cache, Entry, is_same
+from consumer.metrics.recorder import Record
+from consumer.records import Record, is_same
+from consumer.serve.cache import Cache, Entry
 from consumer.store import Store
 from consumer.store.reviews import Holds
 from consumer.views.reader import Reader
@@ -28,7 +28,9 @@ log = structlog.get_logger()
 _TEND_PERIOD_S = 0.25
 _RETRY_S = 0.2
 _CPU_SHARE, _BUSY_CPU_SHARE = 0.5, 0.12
-"""For new counts. One campaign gets half of it at most."""
+"""For new counts."""
+_LEFT_FOR_OTHERS_S = 0.1
+"""After a campaign, as much of that share as it took is left to the others, up to this."""
 _BURST_S = 0.5
 _PERIOD_S, _UNUSED_PERIOD_S = 0.02, 1.0
 """A campaign that keeps changing is read this often, by whether it was lately asked for."""
@@ -224,7 +226,8 @@ class Refresher:
 
     def _due_s(self, entry: Entry, now_s: float) -> float:
         period_s = _PERIOD_S if now_s < entry.used_s + _LATELY_S else _UNUSED_PERIOD_S
-        return entry.read_s + max(period_s, 2 * entry.spent_s / self._cpu_share)
+        cost_s = entry.spent_s / self._cpu_share
+        return entry.read_s + max(period_s, cost_s + min(cost_s, _LEFT_FOR_OTHERS_S))
 
     @property
     def _cpu_share(self) -> float:

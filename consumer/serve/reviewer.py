@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 import structlog
 
 from consumer.errors import HaltError, UnavailableError
-from consumer.ledger.names import ad_and_group
 from consumer.metrics.recorder import Recorder
 from consumer.policies.holds import Review, Selections, review
 from consumer.records import Record
 from consumer.store import RECENT_HOLDS_S, Store
 from consumer.store.reviews import Holds
+from consumer.views.ad_index import AdIndex
 from consumer.views.reader import Reader
 
 log = structlog.get_logger()
@@ -28,6 +29,7 @@ _CPU_SHARE, _BURST_S = 0.01, 0.03
 """Reviews take this share of a core, after a burst of this much processor time."""
 _CAMPAIGNS_A_ROUND = 20
 _MOST_NAMES = 50_000
+_MANY_TALLIES, _LARGE_CAMPAIGNS = 1000, 20
 
 _ByCampaign = defaultdict[str, defaultdict[str, int]]
 
@@ -69,6 +71,8 @@ class Reviewer:
         self._has_read = False
         self._due: set[str] = set()
         self._period_ends_s = -math.inf
+        self._large: dict[str, AdIndex] = {}
+        """The latest campaigns with many tallies, so that their names are read only once."""
 
     def current_holds(self) -> dict[str, Holds]:
         """Any thread may call this. Only at first does it read Redis, or raise UnavailableError."""
@@ -111,8 +115,11 @@ class Reviewer:
         record = self._store.catalog.record(campaign)
         # An excluded impression still shows that its ad is reported.
         sums = self._reader.sums({campaign: Record(resets=record.resets)})[campaign]
-        ads = (ad_and_group(name)[0] for name in sums.names)
-        impressions = record.merged(zip(ads, map(int, sums.counts[0]), strict=True))
+        index = AdIndex(Record(), sums.names, set(), self._large.pop(campaign, None))
+        if len(sums.names) > _MANY_TALLIES:
+            self._large = dict([*self._large.items(), (campaign, index)][-_LARGE_CAMPAIGNS:])
+        shown = np.bincount(index.rows, sums.counts[0], len(index.ads)).astype(int).tolist()
+        impressions = record.merged(zip(index.ads, shown, strict=True))
         if not (last or impressions or record.listed):
             # Anyone can invent a campaign in a request.
             return None

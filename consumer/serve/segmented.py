@@ -67,7 +67,7 @@ class SegmentedSnapshot(Snapshot):
         self.demand: Demand = last.demand if last and same else Demand(rules.features)
         self._segments: Segments | None = None
         if rules.policy == "adaptive" and counts.index.ads:
-            self._segments = Segments(counts, last._segments if last else None)
+            self._segments = counts.segments(last._segments if last else None)
         self._chooses = bool(self._segments and self._segments.has_values)
         self._anyone: Key = (None,) * len(rules.features)
         self._ahead: dict[Key, _Worked] = {}

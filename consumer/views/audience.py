@@ -11,7 +11,8 @@ from consumer.policies.contest import Indices
 from consumer.store.requested import Summary
 from consumer.views.counts import Counts
 from consumer.views.mix import Mix, mix_of
-from consumer.views.segments import UNKNOWN, Segments
+from consumer.views.numbering import UNKNOWN
+from consumer.views.segments import Segments
 
 _CONTEXTS, _CELLS = 10_000, 1_000_000
 """A share is a mean over contexts. Past so many, or pairs of one and an ad, it is over a sample."""
@@ -36,7 +37,7 @@ class Audience:
         self, counts: Counts, requested: Summary | None = None, last: Segments | None = None
     ) -> None:
         self.counts = counts
-        self.segments = Segments(counts, last)
+        self.segments = counts.segments(last)
         self._requested = requested
         self._active = counts.index.active
 

@@ -8,73 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.campaigns import Prior
-from consumer.ledger.names import ad_and_group
 from consumer.policies import Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.fading import faded_priors
 from consumer.policies.holds import Hold
-from consumer.policies.odds import shapes_of
 from consumer.records import Record
+from consumer.views.ad_index import AdIndex
 from consumer.views.fits import Fit, fitted
+from consumer.views.segments import Segments
 from consumer.views.sums import Lens, Sums
-
-
-class AdIndex:
-    """Which ad each tally counts for. It outlives the numbers, which change far more often.
-
-    `ads` holds the listed ads in their order, and then the unlisted ones that have tallies or are
-    `held`. A merged name has no row of its own.
-    """
-
-    def __init__(
-        self, record: Record, names: list[bytes], held: set[str], last: "AdIndex | None" = None
-    ) -> None:
-        campaign, merges = record.campaign, record.merges
-        self.record = record
-        self.campaign = campaign
-        self.names = names
-        self.held = held
-        counted = self.counted = _ads_of(names, last)
-        """Each tally's ad, as its name has it."""
-        others = {merges.get(ad, ad) for ad in held.union(counted)} - campaign.ads.keys()
-        self.ads = [*campaign.ads, *sorted(others)]
-        self.row_of = {ad: row for row, ad in enumerate(self.ads)}
-        self.row_of |= {ad: self.row_of[into] for ad, into in merges.items() if into in self.row_of}
-        self.rows = np.fromiter(map(self.row_of.__getitem__, counted), np.intp, len(counted))
-        """By tally."""
-        listed = campaign.ads.values()
-        self.states: list[str] = [*(ad.state for ad in listed), *["unlisted"] * len(others)]
-        self.active = np.flatnonzero([ad.state == "active" for ad in listed])
-        self.active_ads = [name for name, ad in campaign.ads.items() if ad.state == "active"]
-        self.withdrawn = campaign.ads.keys() - self.active_ads
-        self.priors = {name: ad.prior for name, ad in campaign.ads.items() if ad.prior}
-
-    @cached_property
-    def prior_shapes(self) -> Shapes:
-        return shapes_of(list(map(self.priors.get, self.ads)))
-
-    @cached_property
-    def priors_since_s(self) -> NDArray[np.float64]:
-        """By row. A prior with no date never ages."""
-        return np.array([self.record.priors_since_s.get(ad, math.inf) for ad in self.ads], float)
-
-    @cached_property
-    def active_places(self) -> dict[str, int]:
-        """Each active ad's place among the active ones, by its name and those merged into it."""
-        places = {ad: place for place, ad in enumerate(self.active_ads)}
-        return places | {
-            ad: places[into] for ad, into in self.record.merges.items() if into in places
-        }
-
-
-def _ads_of(names: list[bytes], last: AdIndex | None) -> list[str]:
-    """A campaign with features has many names, and often one more, so only new ones are read."""
-    if last is None:
-        return [ad_and_group(name)[0] for name in names]
-    if names[: len(last.names)] == last.names:
-        return last.counted + _ads_of(names[len(last.names) :], None)
-    known = dict(zip(last.names, last.counted, strict=True))
-    return [known.get(name) or ad_and_group(name)[0] for name in names]
 
 
 class Counts:
@@ -96,7 +38,8 @@ class Counts:
         unchanged = last and last.record is record and (last.names, last.held) == (sums.names, held)
         self.index = last if last and unchanged else AdIndex(record, sums.names, held, last)
         self._now_s = now_s
-        self._last_fit = last_fit if unchanged else None
+        self.latest_fit = last_fit
+        """Its own once that is worked out, and until then the one to start from."""
         self.impressions, self.clicks = map(self._by_ad, sums.counts)
 
     @cached_property
@@ -117,13 +60,18 @@ class Counts:
     @cached_property
     def fit(self) -> Fit | None:
         """What time has done to the counts. None where their past was not read."""
-        last, self._last_fit = self._last_fit, None
         if self.sums.past is None:
             return None
-        if last and last.serves(self.sums, self._now_s):
-            return last
-        ads = self.index.rows, len(self.index.ads)
-        return fitted(self.record, self.sums, self.sums.past, *ads, self._now_s)
+        fit = self.latest_fit and self.latest_fit.carried_to(self.index, self.sums)
+        if not (fit and fit.serves(self.sums, self._now_s)):
+            fit = fitted(self.index, self.sums, self.sums.past, self._now_s, fit)
+        self.latest_fit = fit
+        return fit
+
+    def segments(self, last: Segments | None = None) -> Segments:
+        """Fit the features' model, for a campaign that has features and ads."""
+        known = self.odds.given_priors, self.odds.timing
+        return Segments(self.index, self.evidence_by_tally(), last, *known)
 
     def evidence(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The impressions and clicks that the policy sees, after any half-life and time model."""

@@ -1,5 +1,6 @@
 """The time model, fitted to a campaign's past. Counts that come after a fit are simply added."""
 
+import math
 import time
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from consumer.ledger import delays
 from consumer.policies.adaptive import Timing
 from consumer.policies.beta import FloatArray
+from consumer.policies.contest import Indices
 from consumer.policies.fading import remaining
 from consumer.policies.timeline import Timeline, period_starts_s, weigh
-from consumer.records import Record
+from consumer.views.ad_index import AdIndex
+from consumer.views.appeal import Appeal, appeal_of
 from consumer.views.past import Past, period_of
 from consumer.views.sums import Sums
 
@@ -25,92 +28,140 @@ _LAG_S = 5.0
 
 
 class Fit(NamedTuple):
-    record: Record
-    sums: Sums
-    """Those that it was fitted to, without their past."""
+    ads: AdIndex
+    set_sizes: tuple[int, ...]
+    counts: FloatArray
+    """Those that it was fitted to: a line of impressions and a line of clicks, by tally."""
     evidence: FloatArray
-    """A line of impressions and a line of clicks, by tally."""
+    appeal: Appeal | None
     fresh: FloatArray
-    """By tally, what a new impression weighs."""
+    """By ad, as are the next three: what a new impression weighs."""
     pending: FloatArray
-    """By ad, the share of its rewards that has yet to come."""
+    """The share of its rewards that has yet to come."""
     changed_s: FloatArray
-    """By ad, when its rate was seen to change, or NaN."""
+    """When its rate was seen to change, or NaN."""
     timing: Timing
-    """By ad."""
     at_s: float
     until_s: float
 
+    def carried_to(self, index: AdIndex, sums: Sums) -> "Fit | None":
+        """Make room for new tallies. None if anything else has changed."""
+        if index is self.ads:
+            return self
+        if index.record is not self.ads.record or index.ads != self.ads.ads:
+            return None
+        if (places := _places(self.ads.names, self.set_sizes, sums)) is None:
+            return None
+
+        def spread(values: FloatArray, new: float = 0) -> FloatArray:
+            wider = np.full((*values.shape[:-1], len(sums.names)), float(new))
+            wider[..., places] = values
+            return wider
+
+        return self._replace(
+            ads=index,
+            set_sizes=sums.set_sizes,
+            counts=spread(self.counts),
+            evidence=spread(self.evidence),
+            appeal=self.appeal and self.appeal._replace(by_tally=spread(self.appeal.by_tally, 1)),
+        )
+
     def is_behind(self, sums: Sums) -> bool:
         """Whether enough has been counted since for a new fit to differ."""
-        shown, clicked = self.sums.counts.sum(axis=1).tolist()
-        more_shown, more_clicked = (sums.counts - self.sums.counts).sum(axis=1).tolist()
+        shown, clicked = self.counts.sum(axis=1).tolist()
+        more_shown, more_clicked = (sums.counts - self.counts).sum(axis=1).tolist()
         return bool(max(more_clicked, more_shown * (clicked + 1) / (shown + 1)) >= _NEWS_CLICKS)
 
     def serves(self, sums: Sums, now_s: float) -> bool:
         """Whether it is still close to what a new fit of the same tallies would be."""
-        gains = sums.counts - self.sums.counts
-        if gains.min() < 0 or gains[0].sum() > _MOST_GROWTH * self.sums.counts[0].sum():
+        gains = sums.counts - self.counts
+        if gains.min() < 0 or gains[0].sum() > _MOST_GROWTH * self.counts[0].sum():
             return False
         until_s = self.until_s if self.is_behind(sums) else self.at_s + _QUIET_LIFE_S
         return self.at_s <= now_s < until_s
 
     def brought_up_to(self, sums: Sums, now_s: float) -> FloatArray:
         """Return the evidence, with what has been counted since."""
-        half_life_s = self.record.campaign.rules.half_life_ms / 1000
+        half_life_s = self.ads.campaign.rules.half_life_ms / 1000
         left = remaining(now_s - self.at_s, half_life_s) if half_life_s else 1
-        gains = sums.counts - self.sums.counts
-        gains[0] *= self.fresh
+        gains = sums.counts - self.counts
+        gains[0] *= self.fresh[self.ads.rows]
         return np.asarray(self.evidence * left + gains)
 
 
-def fitted(
-    record: Record, sums: Sums, past: Past, ad_of: NDArray[np.intp], ads: int, now_s: float
-) -> Fit:
-    """`ad_of` gives each tally's ad."""
-    started_s, until_s = time.thread_time(), int(past.read_until_s)
-    parts = [part for _, part in past.parts]
-    tally = np.concatenate([part.tally.astype(np.intp) + first for first, part in past.parts])
-    times_s = np.concatenate([part.start_s for part in parts])
-    counts = np.concatenate([part.counts for part in parts], axis=1)
-    starts_s = period_starts_s(int(times_s.min(initial=until_s)), until_s)
-    cell, unread = ad_of[tally] * len(starts_s) + period_of(starts_s, times_s), times_s > until_s
-
-    lines = [np.bincount(cell, line * ~unread, ads * len(starts_s)) for line in counts]
-    shown, clicked = np.array(lines, float).reshape(2, ads, -1)
-    by_delay = past.clicks_by_delay(record.exclusions)
+def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | None) -> Fit:
+    """`last` must have been carried to `index`."""
+    started_s, until_s, rules = time.thread_time(), int(past.read_until_s), index.campaign.rules
+    appeal = None
+    if rules.features:
+        appeal = appeal_of(index, sums.counts, now_s, last.appeal if last else None)
+    rows = _Rows(index, past, now_s)
+    shown, clicked = rows.counts * rows.read
     weights = weigh(
-        Timeline(starts_s, shown, clicked, by_delay, delays.kept_since_s(until_s), until_s)
+        Timeline(
+            rows.starts_s,
+            rows.by_period(shown * appeal.by_tally.take(rows.tally) if appeal else shown),
+            rows.by_period(clicked),
+            past.clicks_by_delay(index.record.exclusions),
+            delays.kept_since_s(until_s),
+            until_s,
+        )
     )
-
-    if half_life_s := record.campaign.rules.half_life_ms / 1000:
-        faded = [p.weights * remaining(now_s - p.as_of_s, half_life_s) for p in parts]  # type: ignore[operator]
-        counts = np.concatenate(faded, axis=1)
     evidence = [
-        np.bincount(tally, line * ~unread * by_cell.take(cell), len(ad_of))
-        for line, by_cell in zip(counts, (weights.impressions, weights.clicks), strict=True)
+        np.bincount(rows.tally, line * by_period.take(rows.place), len(index.rows))
+        for line, by_period in zip(
+            rows.faded * rows.read, (weights.impressions, weights.clicks), strict=True
+        )
     ]
+    read, unread = (rows.by_period(rows.faded[0] * each) for each in (rows.read, ~rows.read))
+    waiting = read * (1 - weights.arrived) + unread
     # `adaptive` waits for no reward of a period that it has forgotten.
-    used = counts[0] * (weights.clicks.take(cell) if _forgets(record) else 1)
-    arrived = ~unread * weights.arrived.take(cell % len(starts_s))
-    to_come, in_all = (
-        np.bincount(ad_of[tally], each, ads) for each in (used * (1 - arrived), used)
-    )
-    shown_by_ad, waiting = (
-        np.bincount(ad_of[tally], each, ads) for each in (counts[0], counts[0] * (1 - arrived))
-    )
+    used = weights.clicks if rules.policy == "adaptive" else 1
     return Fit(
-        record,
-        Sums(sums.names, sums.counts),
-        np.array(evidence),
-        weights.fresh[ad_of] * (now_s < until_s + _LAG_S),
-        to_come / np.maximum(in_all, 1e-300),
+        index,
+        sums.set_sizes,
+        sums.counts,
+        np.array(evidence, float),
+        appeal,
+        weights.fresh * (now_s < until_s + _LAG_S),
+        (used * waiting).sum(axis=1) / np.maximum((used * (read + unread)).sum(axis=1), 1e-300),
         weights.changed_s,
-        Timing(shown_by_ad.astype(float), waiting.astype(float), weights.suspects),
+        Timing((read + unread).sum(axis=1), waiting.sum(axis=1), weights.suspects),
         now_s,
         now_s + max(_LIFE_S, _LIFE_IN_COSTS * (time.thread_time() - started_s)),
     )
 
 
-def _forgets(record: Record) -> bool:
-    return record.campaign.rules.policy == "adaptive"
+class _Rows:
+    """A campaign's past as columns, placed in the model's periods."""
+
+    def __init__(self, index: AdIndex, past: Past, now_s: float) -> None:
+        parts, until_s = [part for _, part in past.parts], int(past.read_until_s)
+        times_s = np.concatenate([part.start_s for part in parts])
+        self.tally = np.concatenate([part.tally.astype(np.intp) + at for at, part in past.parts])
+        self.counts = self.faded = np.concatenate([part.counts for part in parts], axis=1)
+        if half_life_s := index.campaign.rules.half_life_ms / 1000:
+            self.faded = np.concatenate([p.faded(now_s, half_life_s) for p in parts], axis=1)
+        self.read = times_s <= until_s
+        """Whether the row's clicks have been read from Kafka."""
+        self.starts_s = period_starts_s(int(times_s.min(initial=until_s)), until_s)
+        self._shape = len(index.ads), len(self.starts_s)
+        self.place = index.rows[self.tally] * len(self.starts_s) + period_of(self.starts_s, times_s)
+        """In a flattened array by [ad, period]."""
+
+    def by_period(self, line: NDArray[np.floating]) -> FloatArray:
+        sums = np.bincount(self.place, line, math.prod(self._shape))
+        return sums.astype(float, copy=False).reshape(self._shape)
+
+
+def _places(names: list[bytes], set_sizes: tuple[int, ...], sums: Sums) -> Indices | None:
+    """Return where each of these earlier names is now. None unless their sets have only grown."""
+    if len(set_sizes) != len(sums.set_sizes):
+        return None
+    places, old, new = [], 0, 0
+    for size, new_size in zip(set_sizes, sums.set_sizes, strict=True):
+        if size > new_size or names[old : old + size] != sums.names[new : new + size]:
+            return None
+        places.append(np.arange(new, new + size))
+        old, new = old + size, new + new_size
+    return np.concatenate(places)

@@ -10,7 +10,8 @@ import numpy as np
 from consumer.policies import FloatArray
 from consumer.policies.contest import Indices
 from consumer.store.requested import HALF_LIFE_S, Feature, Summary
-from consumer.views.segments import UNKNOWN, CellIndex
+from consumer.views.numbering import UNKNOWN
+from consumer.views.segments import CellIndex
 
 _PRIOR_REQUESTS = 20
 """The impressions weigh as much as so many requests."""

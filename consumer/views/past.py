@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from consumer.ledger import delays
 from consumer.ledger.periods import LENGTHS_S, Resolution, within
 from consumer.ledger.rows import Integers, Rows, concatenate
+from consumer.policies.fading import remaining
 from consumer.policies.timeline import period_starts_s
 from consumer.records import Exclusion
 
@@ -34,6 +35,10 @@ class Dated(NamedTuple):
         counts = np.array(rows.sums, np.float32)
         weights = None if fading is None else (counts * fading).astype(np.float32)
         return cls(rows.tally.astype(np.uint32), start_s, counts, weights, now_s)
+
+    def faded(self, now_s: float, half_life_s: float) -> NDArray[np.floating]:
+        weights = self.counts if self.weights is None else self.weights
+        return weights * remaining(now_s - self.as_of_s, half_life_s)
 
     def merged(self, until_s: float) -> "Dated":
         """Return one row for each tally and period of a fit up to this time, or any later one."""

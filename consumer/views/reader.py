@@ -14,7 +14,7 @@ from consumer.errors import RedisUnavailableError
 from consumer.ledger.history import History, combined
 from consumer.ledger.periods import widened
 from consumer.ledger.rows import Rows, concatenate
-from consumer.records import Record
+from consumer.records import Record, is_same
 from consumer.store import Store
 from consumer.store.books import Book, TallySet
 from consumer.store.format_1 import Format1Ledger, undated_weights
@@ -52,6 +52,7 @@ class Reader:
         self._layout_until_s = 0.0
         self._kept_sums: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
+        self._last_counts: dict[str, Counts] = {}
         self._watermark_s, self._watermark_until_s = 0, 0.0
 
     def counts(self, name: str) -> Counts:
@@ -64,10 +65,14 @@ class Reader:
     def counts_under(self, records: Mapping[str, Record]) -> dict[str, Counts]:
         """The records need not be the stored ones, so this can preview a repair."""
         sums, holds = self.sums(records), self._store.reviews.holds(list(records))
-        return {
-            name: Counts(record, sums[name], time.time(), holds=holds.get(name))
-            for name, record in records.items()
-        }
+        found = {}
+        for name, record in records.items():
+            last = self._last_counts.get(name)
+            record = last.record if last and is_same(record, last.record) else record
+            index, fit = (last.index, last.latest_fit) if last else (None, None)
+            found[name] = Counts(record, sums[name], time.time(), index, holds.get(name), fit)
+        self._last_counts = found
+        return found.copy()
 
     def sums(self, records: Mapping[str, Record]) -> dict[str, Sums]:
         def add_up(found: dict[Ledger, dict[str, list[TallySet]]]) -> dict[str, Sums]:
@@ -143,7 +148,8 @@ class Reader:
             parts += [(at, _totals(own, book)) for at, _, _, own, book in books_of(sets)]
         sums = _joined(names, parts, lens, now_s)
         if self._needs_past(record):
-            return replace(sums, past=self._read_past(name, lens, sets, now_s))
+            sizes = tuple(len(each.names) for _, each in sets)
+            return replace(sums, past=self._read_past(name, lens, sets, now_s), set_sizes=sizes)
         return sums
 
     def _read_past(self, name: str, lens: Lens, sets: _Sets, now_s: float) -> Past:

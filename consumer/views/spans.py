@@ -10,7 +10,7 @@ from consumer.ledger.history import History
 from consumer.ledger.names import ad_and_group
 from consumer.ledger.periods import LENGTHS_S, Resolution
 from consumer.ledger.rows import Integers, Rows, concatenate
-from consumer.views.counts import AdIndex
+from consumer.views.ad_index import AdIndex
 from consumer.views.sums import excluded
 
 _ROWS_A_STEP = 50_000

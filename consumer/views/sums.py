@@ -29,6 +29,8 @@ class Sums:
     """The holdout's two sides. `start_s` holds a stretch's number from 1, or 0 if none is noted."""
     past: Past | None = None
     """The same counts by period, where they were asked for."""
+    set_sizes: tuple[int, ...] = ()
+    """The names are those of one set of tallies after another. A set grows only at its end."""
 
     def same_counts(self, other: "Sums") -> bool:
         return self.names == other.names and np.array_equal(self.counts, other.counts)

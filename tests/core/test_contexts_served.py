@@ -20,8 +20,7 @@ from consumer.policies import Odds
 from consumer.policies.holds import Hold
 from consumer.serve import demand, segmented
 from consumer.serve.reporter import Reporter
-from consumer.views import segments
-from consumer.views.segments import Segments
+from consumer.views import numbering
 from consumer.wire import ids
 from consumer.wire.selections import decode_request, encode
 from tests.core.test_dispatch import assert_frequencies_match, message
@@ -62,7 +61,7 @@ def at_once(serving, **fields):
 def drawn(counting, context, ads):
     """Each ad's share of the largest draws from the context's Betas."""
     counts = counting.reader.counts("home")
-    model = Segments(counts)
+    model = counts.segments()
     rows = [counts.index.row_of.get(ad, -1) for ad in ads]
     alpha, beta = model.factors.draws(model.index.values_of([tuple(context.values())]))
     draws = np.random.default_rng(0).beta(alpha[0, rows], beta[0, rows], (40_000, len(ads)))
@@ -154,7 +153,7 @@ def test_counts_from_before_the_features_changed_and_under_merged_names_count(co
     )
     adlever("ads", "merge", "home", "typo", "b", "--yes")
     counts = counting.reader.counts("home")
-    cells = Segments(counts).index.cells(counts.sums.counts)
+    cells = counts.segments().index.cells(counts.sums.counts)
     found = zip(cells.values[:, 0], *cells[1:], strict=True)
     assert sorted(cell for cell in found if cell[2]) == [(-1, 0, 1200, 12), (0, 1, 34, 4)]
 
@@ -162,8 +161,8 @@ def test_counts_from_before_the_features_changed_and_under_merged_names_count(co
 def test_a_refresh_reads_only_new_names_and_works_out_recent_contexts_ahead(counting, monkeypatch):
     serving = serving_of(counting)
     assert [at_once(serving, context=PHONE) for _ in range(2)] == [False, True]
-    read, values_in = [], segments.values_in
-    monkeypatch.setattr(segments, "values_in", lambda name: read.append(name) or values_in(name))
+    read, values_in = [], numbering.values_in
+    monkeypatch.setattr(numbering, "values_in", lambda name: read.append(name) or values_in(name))
     add_cells(counting, [("e", PHONE, 8000, 2000), ("e", {"device": "tv"}, 5, 0)])
     serving.refresh("home")
     assert len(read) == 1
