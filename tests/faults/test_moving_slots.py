@@ -60,7 +60,7 @@ class Move:
         for node in self.source, self.target:
             with node.client() as client, client.pipeline(transaction=False) as calls:
                 for flags in FLAGS:
-                    source = script("shard", flags=flags).source + b"return 'ran'"
+                    source = script(flags=flags).source + b"\nreturn 'ran'"
                     calls.eval(source, len(keys), *keys)
                     calls.execute_command("ASKING").eval(source, len(keys), *keys)
                 replies = calls.execute(raise_on_error=False)
