@@ -16,7 +16,7 @@ import structlog
 
 from consumer.errors import HaltError, UnavailableError
 from consumer.metrics import catalogue
-from consumer.metrics.recorder import Record
+from consumer.metrics.recorder import Recorder
 from consumer.records import Record, is_same
 from consumer.serve.cache import Cache, Entry
 from consumer.store import Store
