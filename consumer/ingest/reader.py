@@ -46,7 +46,7 @@ class Reader:
         source: Fetcher,
         watch: Surveyed,
         pressure: pacing.Pressure,
-        features: Features,
+        features: Features | None = None,
     ) -> None:
         self.cursors: dict[Partition, Cursor] = {}
         self.paused: set[Partition] = set()
