@@ -19,7 +19,10 @@ from consumer.policies.factors_solver import Effects, Solver, rate_of
 from consumer.policies.factors_table import ANY, Table
 
 # Draws take this share of the doubt that features add. It was fitted on simulated worlds.
-_EXPLORED = 0.5
+_EXPLORED = 0.6
+# The table takes each term's doubt alone, which understates it. With this factor, intervals and
+# chances of being best hold about as often as they say in those worlds.
+_BELIEVED = 1.8
 
 # A value's code is its number plus this. In the counts, missing is a value like any other.
 _FIRST_CODE = ANY + 2
@@ -27,8 +30,9 @@ _FIRST_CODE = ANY + 2
 _COLD, _WARM = (40, 0.05), (4, 0.5)
 # Cells with fewer impressions are left out, as their sums could underflow.
 _FEWEST_IMPRESSIONS = 1e-9
-# `importance` takes a sample of the traffic if contexts x ads are more than this.
-_MOST_COMPARED = 100_000
+# `importance` compares the ads in this many contexts at most, and in fewer if there are many ads.
+_MOST_COMPARED = 1000
+# An ad's rate over all visitors is taken from this many contexts at most.
 _MOST_AVERAGED = 100
 
 
@@ -84,19 +88,19 @@ class Factors:
     def beliefs(self, values: Indices) -> Shapes:
         """Return what is believed of each ad's rate, for intervals."""
         log_odds, variances = self._look_up(values)
-        return _shapes(log_odds, self._variance + variances[:, :-1] + variances[:, -1:])
+        return _shapes(log_odds, self._variance + _BELIEVED * variances[:, :-1] + variances[:, -1:])
 
     def contrasts(self, values: Indices) -> Shapes:
         """Return `beliefs` less the doubt that all ads share, for the chances of being best."""
         log_odds, variances = self._look_up(values)
-        return _shapes(log_odds, self._variance + variances[:, :-1])
+        return _shapes(log_odds, self._variance + _BELIEVED * variances[:, :-1])
 
     def draws(self, values: Indices) -> Shapes:
         """Return the Betas that `adaptive` draws from.
 
         Doubt that a context has too little traffic to resolve is no reason to explore there.
         """
-        log_odds, variances = self._look_up(values, learnable=True)
+        log_odds, variances = self._look_up(values, exploring=True)
         beliefs = _shapes(log_odds, self._variance + _EXPLORED * variances[:, :-1])
         return adaptive.sharpened(*self._counts, self._prior, beliefs, self._timing)
 
@@ -107,7 +111,8 @@ class Factors:
         0.05 says that, by the fitted rates, showing each visitor the best ad would earn 5% fewer
         clicks if this one feature were unknown. Features that repeat each other split the credit.
         """
-        values, traffic = _sampled(*self._traffic, max(_MOST_COMPARED // len(self._variance), 50))
+        most = _MOST_COMPARED // min(1 + len(self._variance) // 100, 20)
+        values, traffic = _sampled(*self._traffic, most)
         lost = np.zeros(values.shape[1])
         if not len(traffic):
             return lost
@@ -124,15 +129,15 @@ class Factors:
         values, traffic = _sampled(*self._traffic, _MOST_AVERAGED)
         if not len(traffic):
             return np.full(len(log_odds), 0.5)
-        effects = self._table.look_up(values + _FIRST_CODE, learnable=False)[0]
+        effects = self._table.look_up(values + _FIRST_CODE, exploring=False)[0]
         rates: FloatArray = traffic @ rate_of(log_odds + effects[:, :-1] + effects[:, -1:])
         return rates / float(traffic.sum())
 
-    def _look_up(self, values: Indices, learnable: bool = False) -> tuple[FloatArray, FloatArray]:
+    def _look_up(self, values: Indices, exploring: bool = False) -> tuple[FloatArray, FloatArray]:
         """Return log-odds by [context, ad], and their variances with the shared one last."""
         codes = np.minimum(values + _FIRST_CODE, len(self._seen) - 1)
         codes = np.where(self._seen[codes, np.arange(codes.shape[1])], codes, ANY)
-        effects, variances = self._table.look_up(codes, learnable=learnable)
+        effects, variances = self._table.look_up(codes, exploring=exploring)
         return self._log_odds + effects[:, :-1] + effects[:, -1:], variances
 
 

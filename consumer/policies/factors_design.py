@@ -6,7 +6,7 @@ Only groups that have cells are kept, so no term is larger than the cells.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from itertools import combinations
 from typing import NamedTuple
@@ -33,7 +33,7 @@ class Term(NamedTuple):
 LEVEL, AD = Term((), False), Term((), True)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Groups:
     """The groups of one term, in order of segment and then of ad."""
 
@@ -45,8 +45,12 @@ class Groups:
     of_cell: Indices
     cells: Indices
     """One cell of each group."""
-    parents: dict[Term, Indices] = field(default_factory=dict)
-    """For each term that this one refines, the group there that holds each group here."""
+    parents: list[Term]
+    """The terms that this one refines."""
+
+    def within(self, parent: "Groups") -> Indices:
+        """Return the parent's group that holds each group here."""
+        return parent.of_cell.take(self.cells)
 
     def __len__(self) -> int:
         return len(self.segments)
@@ -81,11 +85,7 @@ def keys_of(codes: Indices, weights: Keys) -> Keys:
 
 def design(codes: Indices, ads: Indices, ad_count: int) -> dict[Term, Groups]:
     """Group cells, whose `codes` are by [cell, feature], for every term."""
-    groups = dict(_grouped(codes, ads, ad_count))
-    for term, parents in terms_of(codes.shape[1]).items():
-        own = groups[term]
-        own.parents = {parent: groups[parent].of_cell.take(own.cells) for parent in parents}
-    return groups
+    return dict(_grouped(codes, ads, ad_count))
 
 
 def find(keys: NDArray[np.integer], wanted: NDArray[np.integer]) -> Indices:
@@ -108,7 +108,7 @@ def _grouped(codes: Indices, ads: Indices, ad_count: int) -> Iterator[tuple[Term
     context_keys, context_of_cell = np.unique(whole, return_inverse=True)
     contexts = codes[_one_of_each(context_of_cell, len(context_keys))]
     segmented: dict[tuple[int, ...], tuple[Keys, Indices]] = {}
-    for term in terms_of(features):
+    for term, parents in terms_of(features).items():
         if (chosen := term.features) not in segmented:
             hashed = keys_of(contexts, multipliers(features, chosen))
             keys, of_context = np.unique(hashed, return_inverse=True)
@@ -118,7 +118,8 @@ def _grouped(codes: Indices, ads: Indices, ad_count: int) -> Iterator[tuple[Term
         if term.by_ad:
             found, of_cell = _distinct(of_cell * ad_count + ads, len(keys) * ad_count)
             segments, own_ads = np.divmod(found, max(ad_count, 1))
-        yield term, Groups(keys, segments, own_ads, of_cell, _one_of_each(of_cell, len(segments)))
+        cells = _one_of_each(of_cell, len(segments))
+        yield term, Groups(keys, segments, own_ads, of_cell, cells, parents)
 
 
 def _distinct(numbers: Indices, bound: int) -> tuple[Indices, Indices]:

@@ -8,13 +8,19 @@ term's own effects integrated out, and then the term.
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from consumer.policies.beta import FloatArray
 from consumer.policies.contest import Indices
 from consumer.policies.factors_design import LEVEL, Groups, Keys, Term, find, sums
-from consumer.policies.factors_variances import learned_variance, prior_variance
+from consumer.policies.factors_variances import (
+    exception_chance,
+    learned_variance,
+    local_variances,
+    prior_variance,
+)
 
 # Newton's method overshoots on the logistic curve if it takes longer steps than this in log-odds.
 _LONGEST_STEP = 1.5
@@ -32,17 +38,32 @@ class Effects:
     ads: Indices
     values: FloatArray
     variance: float
+    priors: FloatArray | float
+    """Each group's prior variance, which is `variance` unless the term has exceptions."""
 
-    def of(self, groups: Groups) -> FloatArray:
-        """Return the effects of today's groups, with 0 for the new ones."""
-        if len(groups) == len(self.values) and all(
+    def for_groups(self, groups: Groups) -> tuple[FloatArray, FloatArray | float]:
+        """Return the effects and the priors of today's groups, some of which may be new."""
+        if all(
             np.array_equal(getattr(self, name), getattr(groups, name))
             for name in ("keys", "segments", "ads")
         ):
-            return self.values.copy()
+            return self.values.copy(), self.priors
         segments = find(self.keys, groups.keys).take(groups.segments)
         places = find((self.segments << 32) + self.ads, (segments << 32) + groups.ads)
-        return np.append(self.values, 0.0).take(places)
+        priors = self.priors
+        if isinstance(priors, np.ndarray):
+            priors = np.append(priors, self.variance).take(places)
+        return np.append(self.values, 0.0).take(places), priors
+
+
+class _Parents(NamedTuple):
+    """For each group of a term, sums over the groups that hold it."""
+
+    moved: FloatArray
+    variance: FloatArray
+    """What it would be without this group's counts."""
+    owed: FloatArray
+    """How much further they would have moved, but for their priors."""
 
 
 class Solver:
@@ -57,15 +78,19 @@ class Solver:
     ) -> None:
         self.design, self.impressions, self.clicks = design, impressions, clicks
         self._features = max(len(term.features) for term in design)
-        if last:
-            self.effects = {term: last[term].of(groups) for term, groups in design.items()}
-            self.variances = {term: last[term].variance for term in design}
-        else:
-            self.effects = {term: np.zeros(len(groups)) for term, groups in design.items()}
-            self.effects[LEVEL] += np.log(
-                (clicks.sum() + 0.5) / ((impressions - clicks).sum() + 0.5)
-            )
-            self.variances = {term: prior_variance(term, self._features) for term in design}
+        self.effects: dict[Term, FloatArray] = {}
+        self.variances: dict[Term, float] = {}
+        self.priors: dict[Term, FloatArray | float] = {}
+        for term, groups in design.items():
+            if last:
+                self.effects[term], self.priors[term] = last[term].for_groups(groups)
+                self.variances[term] = last[term].variance
+            else:
+                self.effects[term] = np.zeros(len(groups))
+                self.variances[term] = self.priors[term] = prior_variance(term, self._features)
+        if not last:
+            misses = (impressions - clicks).sum()
+            self.effects[LEVEL] += math.log((clicks.sum() + 0.5) / (misses + 0.5))
         self._moving = [term for term in design if term != LEVEL and len(clicks)]
         # By group, how much finer terms have weakened its counts, since the term's last step.
         self._dilution: dict[Term, FloatArray] = {}
@@ -95,58 +120,78 @@ class Solver:
 
     def fitted(self) -> dict[Term, Effects]:
         return {
-            term: Effects(own.keys, own.segments, own.ads, self.effects[term], self.variances[term])
+            term: Effects(
+                own.keys,
+                own.segments,
+                own.ads,
+                self.effects[term],
+                self.variances[term],
+                self.priors[term],
+            )
             for term, own in self.design.items()
         }
 
     def _step(self, term: Term, learning: bool = True) -> float:
-        """Update a term, its variance and its parents. Return about how far, in standard errors."""
-        groups, effects, variance = self.design[term], self.effects[term], self.variances[term]
+        """Update a term and its parents. Return about how far they moved, in standard errors."""
+        groups, effects, prior = self.design[term], self.effects[term], self.priors[term]
         score, precision = (sums(groups.of_cell, each) for each in self.residuals())
-        score = (score + precision * effects) / (1 + variance * precision)
-        moved, parents_variance, owed = self._move_parents(groups, score, precision, variance)
-
-        # A group says less of its term's variance where finer terms or parents may explain it.
-        diluted = precision / (1 + self._dilution.pop(term, 0.0))
-        inflation = 1 + variance * diluted
-        own_score = score * inflation - owed * diluted
-        freedom = inflation / (inflation + diluted * parents_variance)
-        learned = learned_variance(term, self._features, own_score, diluted, freedom)
-        learned = learned if learning else variance
-        wanted = score * learned * (1 + variance * precision) / (1 + learned * precision)
-        step = _limited(moved + wanted - effects)
-        effects += step - moved
-        self.variances[term] = learned
+        inflation = 1 + prior * precision
+        score = (score + precision * effects) / inflation
+        parents = self._move_parents(groups, score, precision, precision / inflation)
+        change = self._learn(term, score, precision, parents) if learning else 0.0
+        wanted = score * inflation / (1 / self.priors[term] + precision)
+        step = _limited(parents.moved + wanted - effects)
+        effects += step - parents.moved
         self._log_odds += step.take(groups.of_cell)
-        errors = math.sqrt((step * step * np.minimum(precision, _FINEST_PRECISION)).max())
-        # Terms can trade effects while no cell moves, which shows only in their variances.
-        before, after = math.sqrt(variance), math.sqrt(learned)
-        return max(errors, abs(after - before) / (0.05 + 0.2 * before))
+        return max(change, math.sqrt((step**2 * np.minimum(precision, _FINEST_PRECISION)).max()))
 
     def _move_parents(
-        self, groups: Groups, score: FloatArray, precision: FloatArray, variance: float
-    ) -> tuple[FloatArray, FloatArray, FloatArray]:
+        self, groups: Groups, score: FloatArray, precision: FloatArray, passed_on: FloatArray
+    ) -> _Parents:
         """Move each parent in turn, and take what it explains out of `score`.
 
-        Return, for each group, how far its parents moved, their variance without its counts, and
-        how much further they would have moved but for their priors.
+        `passed_on` is the precision that a group has left for its parents, after its own effect.
         """
-        moved, parents_variance, owed = np.zeros((3, len(groups)))
-        passed_on = precision / (1 + variance * precision)
-        for parent, within in groups.parents.items():
-            effects, prior = self.effects[parent], 1 / self.variances[parent]
+        moved, variance, owed = np.zeros((3, len(groups)))
+        dilutes = (passed_on < 0.99 * precision).any()
+        for parent in groups.parents:
+            within = groups.within(self.design[parent])
+            effects, prior_precision = self.effects[parent], 1 / self.priors[parent]
             total = sums(within, passed_on)
-            lost = sums(within, precision) / total - 1
-            self._dilution[parent] = self._dilution.get(parent, 0.0) + lost
-            total += prior
-            step = _limited((sums(within, score) - effects * prior) / total)
+            if dilutes:
+                lost = sums(within, precision) / total - 1
+                self._dilution[parent] = self._dilution.get(parent, 0.0) + lost
+            total += prior_precision
+            step = _limited((sums(within, score) - effects * prior_precision) / total)
             effects += step
-            owed += (effects * prior / total).take(within)
+            owed += (effects * prior_precision / total).take(within)
             step = step.take(within)
             moved += step
             score -= step * passed_on
-            parents_variance += 1 / np.maximum(total.take(within) - passed_on, prior)
-        return moved, parents_variance, owed
+            variance += 1 / np.maximum(total.take(within) - passed_on, 1e-3)
+        return _Parents(moved, variance, owed)
+
+    def _learn(
+        self, term: Term, score: FloatArray, precision: FloatArray, parents: _Parents
+    ) -> float:
+        """Update a term's variances, and return how much they changed.
+
+        A group says less of them where finer terms or its parents may explain its counts.
+        """
+        prior, before = self.priors[term], math.sqrt(self.variances[term])
+        precision = precision / (1 + self._dilution.pop(term, 0.0))
+        inflation = 1 + prior * precision
+        own_score = score * inflation - parents.owed * precision
+        freedom = inflation / (inflation + precision * parents.variance)
+        variance = learned_variance(term, self._features, own_score, precision, freedom)
+        self.variances[term] = self.priors[term] = variance
+        if chance := exception_chance(term, self.design, self._features):
+            alone = precision / (1 + precision * parents.variance)
+            self.priors[term] = local_variances(
+                variance, chance, score * (1 + prior * alone), alone
+            )
+        # Terms can trade effects while no cell moves, which shows only here.
+        return abs(math.sqrt(variance) - before) / (0.05 + 0.2 * before)
 
 
 def rate_of(log_odds: FloatArray) -> FloatArray:

@@ -5,7 +5,6 @@ More rows stand for contexts that lack a feature: they average over its values b
 """
 
 from collections.abc import Iterator
-from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +13,20 @@ from consumer.policies.beta import FloatArray
 from consumer.policies.contest import Indices
 from consumer.policies.factors_design import AD, LEVEL, Keys, Term, find, keys_of, multipliers, sums
 from consumer.policies.factors_solver import Solver
+from consumer.policies.factors_variances import exception_chance
 
 ANY = 1
 """The code of a feature that is to be averaged over."""
 
 # A segment is expected to have this many times its traffic so far still to come.
 _HORIZON = 3.0
+# A smaller variance than this mostly means that the term is probably 0, and is explored less.
+_FAINT_VARIANCE = 0.015
+# An ad is retried for a value, in case it is an exception there, once the chance of that times the
+# value's clicks passes this. The variance that draws add is the log of the excess, up to a limit.
+_WORTH_A_TRIAL, _MOST_EXCESS = 6.0, 50.0
+# That variance falls by a factor of e with every so many clicks that the ad should have had there.
+_TRIAL_CLICKS = 1.5
 _ENTRIES_AT_ONCE = 1_000_000
 
 
@@ -29,12 +36,21 @@ class _Rows(NamedTuple):
     unseen: FloatArray
     """The variance that a row adds for an ad that it does not list."""
     learnable: FloatArray
-    """The share of a row's variance that its traffic is enough to resolve."""
+    """The share of a row's variance that is worth exploring, and that its traffic can resolve."""
+    curiosity: FloatArray
+    """The variance that draws add for an ad that is not listed, in case it is an exception."""
     columns: Indices
-    """By entry, like the next two. Each ad has a column, and then what all ads share."""
+    """By entry, like the rest. Each ad has a column, and then what all ads share."""
     effects: FloatArray
     variances: FloatArray
     """Less those of an ad that is not listed."""
+    sated: FloatArray
+    """How much of the row's curiosity the ad's counts have answered."""
+
+    def packed(self) -> "_Rows":
+        """Halve the memory of the entries."""
+        entries = [self.columns.astype(np.int32), *(each.astype(np.float32) for each in self[-3:])]
+        return self._make([*self[:-4], *entries])
 
 
 class Table:
@@ -43,9 +59,11 @@ class Table:
     def __init__(self, solver: Solver, codes: Indices, columns: int) -> None:
         terms = [term for term in solver.design if term.features]
         builder = _Builder(solver, codes, columns)
-        parts = [rows for term in terms for rows in builder.rows(term)]
+        parts = [rows.packed() for term in terms for rows in builder.rows(term)]
         none, empty = np.zeros(0, np.intp), np.zeros(0)
-        parts.append(_Rows(np.zeros(0, np.uint64), none, empty, empty, none, empty, empty))
+        parts.append(
+            _Rows(np.zeros(0, np.uint64), none, empty, empty, empty, none, empty, empty, empty)
+        )
         rows = _Rows(*map(np.concatenate, zip(*parts, strict=True)))
         order = rows.keys.argsort()
         # Index -1 finds an empty row, for a segment that was never seen.
@@ -54,6 +72,7 @@ class Table:
             keys=rows.keys[order],
             lengths=np.append(rows.lengths[order], 0),
             unseen=np.append(rows.unseen[order], 0),
+            curiosity=np.append(rows.curiosity[order], 0),
             learnable=np.append(rows.learnable[order], 0),
         )
 
@@ -66,27 +85,27 @@ class Table:
         self._blur = np.array([builder.blur[term] for term in terms]).reshape(-1, columns)
         self._covers = (np.arange(columns) < columns - 1) == self._by_ad[:, None]
 
-    def look_up(self, codes: Indices, *, learnable: bool) -> tuple[FloatArray, FloatArray]:
+    def look_up(self, codes: Indices, *, exploring: bool) -> tuple[FloatArray, FloatArray]:
         """Return the sum of the effects by [context, column], and the variance that they add.
 
-        With `learnable`, count only the variance that more traffic could resolve.
+        With `exploring`, the variance is the doubt that is worth spending traffic on.
         """
         size = max(1, _ENTRIES_AT_ONCE // max(self._blur.size, 1))
         if len(codes) <= size:
-            return self._look_up(codes, learnable)
+            return self._look_up(codes, exploring)
         parts = [
-            self._look_up(codes[at : at + size], learnable) for at in range(0, len(codes), size)
+            self._look_up(codes[at : at + size], exploring) for at in range(0, len(codes), size)
         ]
         effects, variances = map(np.concatenate, zip(*parts, strict=True))
         return effects, variances
 
-    def _look_up(self, codes: Indices, learnable: bool) -> tuple[FloatArray, FloatArray]:
+    def _look_up(self, codes: Indices, exploring: bool) -> tuple[FloatArray, FloatArray]:
         keys = keys_of(codes, self._weights)
         if (partial := (codes == ANY).any(axis=1, keepdims=True)).any():
             keys = np.where(partial & self._whole, self._weights.sum(axis=0), keys)
         rows, shape = self._rows, (len(codes), self._blur.shape[1])
         found = find(rows.keys, keys + self._by_ad)
-        weights = rows.learnable.take(found) if learnable else np.ones(found.shape)
+        weights = rows.learnable.take(found) if exploring else np.ones(found.shape)
         unseen = np.where(found < 0, self._prior, rows.unseen.take(found))
 
         lengths = rows.lengths.take(found).ravel()
@@ -94,9 +113,12 @@ class Table:
         entries += np.arange(len(entries))
         places = (np.arange(shape[0]) * shape[1]).repeat(found.shape[1]).repeat(lengths)
         places += rows.columns.take(entries)
-        listed = rows.variances.take(entries) * weights.ravel().repeat(lengths)
         effects = sums(places, rows.effects.take(entries), shape[0] * shape[1])
-        variances = weights @ self._blur + (weights * unseen) @ self._covers
+        listed, unseen = rows.variances.take(entries), unseen * weights
+        if exploring:
+            listed = listed * weights.ravel().repeat(lengths) - rows.sated.take(entries)
+            unseen += rows.curiosity.take(found)
+        variances = weights @ self._blur + unseen @ self._covers
         variances += sums(places, listed, variances.size).reshape(shape)
         return effects.reshape(shape), np.maximum(variances, 0)
 
@@ -128,76 +150,92 @@ class _Builder:
         )
 
     def rows(self, term: Term) -> Iterator[_Rows]:
-        solver, groups = self._solver, self._solver.design[term]
-        prior, root = solver.variances[term], AD if term.by_ad else LEVEL
+        groups = self._solver.design[term]
         precision = sums(groups.of_cell, self._precision, len(groups))
-        unexplained = 1 / (1 + prior * precision)
-        columns = groups.ads if term.by_ad else np.full(len(groups), self._columns - 1)
-        alone, blurred = (
-            1 / (1 / solver.variances[root] + sums(columns, each, self._columns))
-            for each in (precision, precision * unexplained)
-        )
-        blur = self.blur[term] = blurred - alone
-        level = blurred.take(columns)
-        added = unexplained * (unexplained * level + prior) - alone.take(columns)
-        for parent, within in groups.parents.items():
-            if parent.features and parent.by_ad == term.by_ad:
-                added -= (1 - unexplained) * self._added[parent].take(within)
-        added = self._added[term] = np.maximum(added, 0)
+        added, level = self._variances(term, precision)
+        yield self._exact(term, precision, added)
+        if len(term.features) == 2:
+            for feature in term.features:
+                yield self._averaged(term, (feature,), precision, level)
+        yield self._averaged(term, (), precision, level)
 
-        segments = len(groups.keys)
-        evidence = sums(groups.segments, precision, segments)
-        yield _Rows(
-            groups.keys + np.uint64(term.by_ad),
-            np.bincount(groups.segments, minlength=segments),
-            np.full(segments, prior),
-            _learnable(prior, evidence),
-            columns,
-            solver.effects[term],
-            added - blur.take(columns) - prior,
+    def _variances(self, term: Term, precision: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return what each group adds, and by column the variance of the level beside this term."""
+        solver, groups, columns = self._solver, self._solver.design[term], self._columns_of(term)
+        unexplained = 1 / (1 + solver.priors[term] * precision)
+        prior_precision = 1 / solver.variances[AD if term.by_ad else LEVEL]
+        alone = 1 / (prior_precision + sums(columns, precision, self._columns))
+        level = 1 / (prior_precision + sums(columns, precision * unexplained, self._columns))
+        added = unexplained * (unexplained * level.take(columns) + solver.priors[term])
+        added -= alone.take(columns)
+        for parent in groups.parents:
+            if parent.features and parent.by_ad == term.by_ad:
+                within = groups.within(solver.design[parent])
+                added -= (1 - unexplained) * self._added[parent].take(within)
+        self._added[term], self.blur[term] = np.maximum(added, 0), level - alone
+        return self._added[term], level
+
+    def _exact(self, term: Term, precision: FloatArray, added: FloatArray) -> _Rows:
+        """Return a row for each segment."""
+        solver, groups, columns = self._solver, self._solver.design[term], self._columns_of(term)
+        prior, evidence = solver.variances[term], sums(groups.segments, precision)
+        chance = exception_chance(term, solver.design, self._codes.shape[1])
+        curiosity = np.log(np.clip(chance * evidence / _WORTH_A_TRIAL, 1, _MOST_EXCESS))
+        return _Rows(
+            keys=groups.keys + np.uint64(term.by_ad),
+            lengths=np.bincount(groups.segments),
+            unseen=np.full(len(evidence), prior),
+            learnable=_learnable(prior, evidence),
+            curiosity=curiosity,
+            columns=columns,
+            effects=solver.effects[term],
+            variances=added - self.blur[term].take(columns) - prior,
+            sated=curiosity.take(groups.segments) * -np.expm1(-precision / _TRIAL_CLICKS),
         )
-        for kept in [(), *combinations(term.features, 1)][: 3 if len(term.features) == 2 else 1]:
-            yield self._averaged(term, kept, precision, blurred)
+
+    def _columns_of(self, term: Term) -> Indices:
+        groups = self._solver.design[term]
+        return groups.ads if term.by_ad else np.full(len(groups), self._columns - 1)
 
     def _averaged(
         self, term: Term, kept: tuple[int, ...], precision: FloatArray, level: FloatArray
     ) -> _Rows:
         """Return the rows for contexts that have, of the term's features, only those kept."""
-        solver, groups = self._solver, self._solver.design[term]
-        parent = Term(kept, term.by_ad)
-        target, within, prior = (
-            solver.design[parent],
-            groups.parents[parent],
-            solver.variances[term],
-        )
-        rows, row_of_group = len(target.keys), target.segments.take(within)
-        of_group = sums(groups.of_cell, self._traffic[term.by_ad], len(groups))
-        share = sums(groups.segments, of_group, len(groups.keys)).take(groups.segments)
-        totals = sums(row_of_group, of_group, rows).take(row_of_group)
-        share /= totals
+        solver, groups, parent = self._solver, self._solver.design[term], Term(kept, term.by_ad)
+        target = solver.design[parent]
+        within = groups.within(target)
+        prior, columns = solver.variances[term], self._columns_of(parent)
+        rows = np.empty(len(groups.keys), np.intp)
+        rows[groups.segments] = target.segments.take(within)
+        traffic = sums(groups.segments.take(groups.of_cell), self._traffic[term.by_ad])
+        shares = traffic / sums(rows, traffic).take(rows)
+        share = shares.take(groups.segments)
 
-        def mean(values: FloatArray) -> FloatArray:
-            return sums(within, share * values, len(target))
-
-        explained = prior * precision / (1 + prior * precision)
-        columns = target.ads if term.by_ad else np.full(len(target), self._columns - 1)
+        explained = share - share / (1 + solver.priors[term] * precision)
+        settled = 1 - (1 - sums(within, explained)) ** 2
+        # Large effects saturate the rate, so their mean is tilted less.
         tilt = self._tilt / max(1, prior**0.5)
-        growth = mean(np.expm1(tilt * solver.effects[term]))
-        codes = np.full((rows, self._codes.shape[1]), ANY)
-        for feature in kept:
-            codes[target.segments, feature] = self._codes[target.cells, feature]
+        growth = sums(within, share * np.expm1(tilt * solver.effects[term]))
         return _Rows(
-            keys_of(codes, multipliers(codes.shape[1], term.features)) + np.uint64(term.by_ad),
-            np.bincount(target.segments, minlength=rows),
-            prior * sums(row_of_group, share * of_group / totals, rows),
-            _learnable(prior, sums(row_of_group, precision, rows)),
-            columns,
-            np.log1p(np.maximum(growth, 1e-12 - 1)) / tilt,
-            ((1 - mean(explained)) ** 2 - 1) * level.take(columns)
-            - prior * mean(share * explained),
+            keys=self._averaged_keys(term, parent),
+            lengths=np.bincount(target.segments),
+            unseen=prior * sums(rows, shares * shares),
+            learnable=_learnable(prior, sums(rows, sums(groups.segments, precision))),
+            curiosity=np.zeros(len(target.keys)),
+            columns=columns,
+            effects=np.log1p(np.maximum(growth, 1e-12 - 1)) / tilt,
+            variances=-settled * level.take(columns) - prior * sums(within, share * explained),
+            sated=np.zeros(len(target)),
         )
+
+    def _averaged_keys(self, term: Term, parent: Term) -> Keys:
+        target, features = self._solver.design[parent], self._codes.shape[1]
+        codes = np.full((len(target.keys), features), ANY)
+        for feature in parent.features:
+            codes[target.segments, feature] = self._codes[target.cells, feature]
+        return keys_of(codes, multipliers(features, term.features)) + np.uint64(term.by_ad)
 
 
 def _learnable(prior: float, precision: FloatArray) -> FloatArray:
     resolved = _HORIZON * prior * precision
-    return resolved / (1 + resolved)
+    return resolved / (1 + resolved) * prior / (prior + _FAINT_VARIANCE)

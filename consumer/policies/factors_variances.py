@@ -1,16 +1,17 @@
 """How much the effects of each term vary, learned from the counts.
 
 This is what switches a useless feature off. A term's variance is 0 with some chance, and otherwise
-log-normal. The model uses its posterior mean, so a term stays open while there is room for doubt.
+log-normal. The model averages over its posterior, so a term stays open while in doubt.
 """
 
 import math
+from collections.abc import Mapping
 from functools import cache
 
 import numpy as np
 
 from consumer.policies.beta import FloatArray
-from consumer.policies.factors_design import AD, LEVEL, Term
+from consumer.policies.factors_design import AD, LEVEL, Groups, Term
 
 _LEVEL_VARIANCE = 100.0
 
@@ -20,11 +21,15 @@ _VARIANCES = np.append(1e-12, _DEVIATIONS**2)
 _BIN = 0.5
 
 # How many features, and pairs of features, are expected to change how ads compare.
-_FEATURES_EXPECTED, _PAIRS_EXPECTED = 0.9, 0.3
+_FEATURES_EXPECTED, _PAIRS_EXPECTED = 0.6, 0.3
 # Deviations in log-odds: between ads, between values, and of one ad's own between values.
 _AD_DEVIATION, _SHARED_DEVIATION, _OWN_DEVIATION = 0.4, 0.3, 0.25
 # The standard deviation of the log of each of those.
 _VAGUENESS = 0.6
+# How many exceptions a campaign is expected to have, and the variance that being one adds.
+_EXCEPTIONS, _EXCEPTION_VARIANCE = 0.25, 1.0
+# Exceptions stay rare in a campaign with fewer pairs of ad and value than this.
+_FEWEST_CASES = 30
 
 
 def prior_variance(term: Term, features: int) -> float:
@@ -36,9 +41,10 @@ def prior_variance(term: Term, features: int) -> float:
 def learned_variance(
     term: Term, features: int, score: FloatArray, precision: FloatArray, freedom: FloatArray
 ) -> float:
-    """Return the posterior mean. Each group measures its effect as `score` over `precision`.
+    """Return the variance that shrinks a typical group as much as the posterior does on average.
 
-    `freedom` is the share of a degree of freedom that each group has left after its parents.
+    Each group measures its effect as `score` over `precision`. `freedom` is the share of a degree
+    of freedom that it has left after its parents.
     """
     bins = (np.log2(precision + 1e-6) / _BIN + 20 / _BIN).astype(np.intp)
     counts = np.bincount(bins)
@@ -48,7 +54,36 @@ def learned_variance(
     inflation = 1 + _VARIANCES[:, None] * precisions
     gain = _VARIANCES * (1 / inflation @ squares)
     cost = np.log(inflation) @ np.bincount(bins, freedom)[used]
-    return _mean(_log_prior(term, features) + (gain - cost) / 2)
+    # The plain mean of a variance that may well be 0 would shrink the effects too little.
+    shrinkage = np.log1p(_VARIANCES * (precision.sum() / len(precision)))
+    return _mean(_log_prior(term, features) + (gain - cost) / 2 - shrinkage)
+
+
+def local_variances(
+    variance: float, chance: float, score: FloatArray, precision: FloatArray
+) -> FloatArray:
+    """Return each group's prior variance, which is larger where it looks like an exception.
+
+    One ad may suit one value however little the feature matters otherwise. The result shrinks a
+    group's effect as much as a mixture of the two cases would.
+    """
+    wider = variance + _EXCEPTION_VARIANCE
+    ratio = (1 + variance * precision) / (1 + wider * precision)
+    gain = _EXCEPTION_VARIANCE * ratio * (score / (1 + variance * precision)) ** 2
+    log_odds = (gain + np.log(ratio)) / 2 + math.log(chance)
+    odds = np.exp(np.minimum(log_odds, 50)) * ratio
+    variances: FloatArray = (variance + odds * wider) / (1 + odds)
+    return variances
+
+
+def exception_chance(term: Term, design: Mapping[Term, Groups], features: int) -> float:
+    """Return the prior chance that one of a term's groups is an exception.
+
+    Only an ad and a single value can be. Each feature is expected to have as many as another.
+    """
+    if not term.by_ad or len(term.features) != 1:
+        return 0.0
+    return _EXCEPTIONS / max(features * len(design[term].keys) * len(design[AD]), _FEWEST_CASES)
 
 
 def _mean(log_weights: FloatArray) -> float:
