@@ -11,6 +11,7 @@ from benchmarks import (
     api,
     contexts,
     evaluate,
+    features,
     ingest,
     latency,
     memory,
@@ -50,6 +51,7 @@ TARGETS: dict[str, Benchmark] = {
     "freshness-contexts": visitors.freshness,
     "stats": stats.over_a_year,
     "evaluate": evaluate.matrix,
+    "features": features.against_vowpal_wabbit,
     "idle": memory.idle,
 }
 WIDE: dict[str, Benchmark] = {

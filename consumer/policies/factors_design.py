@@ -96,7 +96,7 @@ def find(keys: NDArray[np.integer], wanted: NDArray[np.integer]) -> Indices:
     return np.where(keys.take(places, mode="clip") == wanted, places, -1)
 
 
-def sums(groups: Indices, values: FloatArray, count: int = 0) -> FloatArray:
+def sums(groups: Indices, values: NDArray[np.floating], count: int = 0) -> FloatArray:
     """Add up the values of each group."""
     return np.bincount(groups, values, count).astype(float, copy=False)
 

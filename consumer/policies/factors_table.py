@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.policies.beta import FloatArray
 from consumer.policies.contest import Indices
@@ -39,18 +40,22 @@ class _Rows(NamedTuple):
     """The share of a row's variance that is worth exploring, and that its traffic can resolve."""
     curiosity: FloatArray
     """The variance that draws add for an ad that is not listed, in case it is an exception."""
-    columns: Indices
+    columns: NDArray[np.integer]
     """By entry, like the rest. Each ad has a column, and then what all ads share."""
-    effects: FloatArray
-    variances: FloatArray
+    effects: NDArray[np.floating]
+    variances: NDArray[np.floating]
     """Less those of an ad that is not listed."""
-    sated: FloatArray
+    sated: NDArray[np.floating]
     """How much of the row's curiosity the ad's counts have answered."""
 
     def packed(self) -> "_Rows":
         """Halve the memory of the entries."""
-        entries = [self.columns.astype(np.int32), *(each.astype(np.float32) for each in self[-3:])]
-        return self._make([*self[:-4], *entries])
+        return self._replace(
+            columns=self.columns.astype(np.int32),
+            effects=self.effects.astype(np.float32),
+            variances=self.variances.astype(np.float32),
+            sated=self.sated.astype(np.float32),
+        )
 
 
 class Table:

@@ -125,6 +125,23 @@ def test_importance_is_the_share_of_clicks_that_the_feature_earns():
     assert model.importance == pytest.approx([0.25, 0, 0], abs=0.015)
 
 
+def test_one_ad_that_suits_one_rare_value_is_not_shrunk_away_with_the_rest():
+    rates, impressions = np.tile([0.03, 0.02, 0.02, 0.01], (20, 1)), np.full((20, 4), 50_000)
+    rates[19, 3], impressions[19] = 0.06, 250
+    model = fit(cells_of(grid(20), impressions, rates), 4)
+    assert means(model.beliefs(grid(20)))[:, :4].argmax(axis=1).tolist() == [0] * 19 + [3]
+
+
+def test_a_value_with_very_many_clicks_retries_an_ad_that_it_has_hardly_seen():
+    rates, impressions = np.tile([0.03, 0.01], (6, 1)), np.tile([2_000_000, 5000], (6, 1))
+    impressions[5, 1] = 10
+    shares = chance_of_best(
+        *np.array(fit(cells_of(grid(6), impressions, rates), 2).draws(grid(6)))[..., :2]
+    )
+    assert shares[:5, 1].max() < 0.01
+    assert shares[5, 1] > 0.5
+
+
 def test_a_user_id_changes_neither_the_choice_nor_the_exploring():
     rng, users = np.random.default_rng(0), np.arange(30_000)
     ads = rng.choice(3, len(users), p=[0.8, 0.15, 0.05])
