@@ -16,7 +16,7 @@ from producer_sim.evaluate.evidence import Evidence
 
 # Weighing costs about as much again as this many ads do, over all walkers. The budget is in ads.
 _OVERHEAD_ADS = 150
-_BUDGET = 300_000
+_BUDGET = 150_000
 
 
 class Weighed(NamedTuple):

@@ -66,7 +66,9 @@ class Sample(NamedTuple):
     clicked: NDArray[np.bool_]
 
 
-def schedule(evidence: Evidence, runs: int | None, delay: int, fit_cost: int = 0) -> Schedule:
+def schedule(
+    evidence: Evidence, runs: int | None, delay: int | None, fit_cost: int = 0
+) -> Schedule:
     """Learn as often, and run as many times, as the budget allows.
 
     `fit_cost` is what learning once costs a run, in probabilities.
@@ -74,6 +76,9 @@ def schedule(evidence: Evidence, runs: int | None, delay: int, fit_cost: int = 0
     impressions = evidence.impressions
     ranked = evidence.propensity[np.lexsort((evidence.propensity, evidence.campaign))]
     pace = ranked[np.cumsum(impressions) - impressions + (impressions * _PACE_QUANTILE).astype(int)]
+    if not delay:
+        # The first few rounds teach too little to be worth a fit each.
+        delay = int(np.clip((impressions * pace).max() / 200, 10, 100)) if fit_cost else 1
     for growth in _GROWTHS:
         ends = np.array([*_batch_ends((impressions * pace).max(), delay, growth)])
         work = int(

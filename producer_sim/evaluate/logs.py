@@ -97,7 +97,7 @@ def evaluate_log(
     by_features = any(_uses_features(who.policy, under) for who, under in entrants.items())
     contexts = contexts_of(log, evidence.row) if by_features else None
     # All share one schedule, so that none gains by learning more often.
-    plan = schedule(evidence, runs, delay or 1, FIT_COST * by_features)
+    plan = schedule(evidence, runs, delay, FIT_COST * by_features)
     ads = self_normalised(1 / evidence.propensity, evidence.clicked, evidence.pair)
     best = _best_clicks(evidence, ads)
     timed = log.span_ms and "adaptive" in policies
