@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from consumer.policies import FloatArray, Odds, factors
 from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
+from consumer.policies.timeline import period_starts_s
 from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_contexts import Contexts
 from producer_sim.evaluate.log_past import Past, Weighed
@@ -85,6 +86,22 @@ class _Run:
         shares: FloatArray = served * (1 - holdout) + self._odds.held_out(ads) * holdout
         return shares[context]
 
+    def exposure(self, starts_s: NDArray[np.int64]) -> FloatArray:
+        """Return impressions by [ad, period], each weighed by how much its visitor likes the ad.
+
+        Otherwise an ad that comes to be shown to other visitors would seem to have changed.
+        """
+        campaign, ad = self._campaign, self._campaign.ad[self._rows]
+        exposure = np.zeros((campaign.ads, len(starts_s)))
+        if self._model and len(ad):
+            seen, context = np.unique(campaign.context[self._rows], return_inverse=True)
+            alpha, beta = self._model.beliefs(campaign.values[seen].astype(np.intp))
+            rates = (alpha / (alpha + beta))[context, ad]
+            usual = np.bincount(ad, rates)[ad] / np.bincount(ad)[ad]
+            period = starts_s.searchsorted(campaign.times_s[self._rows], "right") - 1
+            np.add.at(exposure, (ad, period), rates / usual)
+        return exposure
+
     def _weights(self, now_s: float, weighed: Weighed | None) -> tuple[FloatArray, FloatArray]:
         """Return what each kept impression weighs, and what its click does."""
         campaign, times_s = self._campaign, self._campaign.times_s[self._rows]
@@ -112,7 +129,7 @@ class _Walkers:
         size = max(1, _CELLS_AT_ONCE // (self._campaign.ads * len(self._runs)))
         for batch in np.split(np.arange(len(step)), np.flatnonzero(np.diff(step)) + 1):
             now_s = self._campaign.times_s[batch[0]]
-            weighed = self._past.weighed(now_s) if self._past else None
+            weighed = self._weighed(now_s)
             for run in self._runs:
                 run.refit(now_s, weighed)
             yield from (batch[part] for part in slices(len(batch), size))
@@ -132,6 +149,12 @@ class _Walkers:
             self._past.add(run, self._campaign.ad[rows], self._campaign.times_s[rows], clicked)
         for number, each in enumerate(self._runs):
             each.learn(rows[run == number], clicked[run == number])
+
+    def _weighed(self, now_s: float) -> Weighed | None:
+        if not self._past:
+            return None
+        starts_s = period_starts_s(0, now_s)
+        return self._past.weighed(now_s, np.array([run.exposure(starts_s) for run in self._runs]))
 
 
 def walk_by_features(

@@ -56,9 +56,12 @@ class Past:
     ) -> None:
         self._new.append((run, ad, times_s, clicked))
 
-    def weighed(self, now_s: float) -> Weighed:
+    def weighed(self, now_s: float, exposure: FloatArray | None = None) -> Weighed:
+        """`exposure`, by [run, ad, period], replaces the impressions in looking for changes."""
         self._move_to(now_s)
         impressions, clicks, shown, clicked = self._counts
+        if exposure is not None:
+            impressions = exposure
         # With no time gone by, impressions of this very second would all count as pending.
         until_s = math.floor(now_s) + 0.999
         delays = np.zeros((len(clicks), DELAY_BUCKETS))

@@ -9,8 +9,8 @@ from producer_sim.evaluate.log_output import log_report
 from producer_sim.evaluate.logs import evaluate_log
 from producer_sim.evaluate.scenario import Scenario
 from producer_sim.readers import Values
-from tests.evaluate.test_log_features import with_features
-from tests.evaluate.test_logs import RATES, log_of
+from tests.evaluate.test_log_features import BY_DEVICE, DEVICES, visitors, with_features
+from tests.evaluate.test_logs import EVEN, RATES, log_of
 
 ROUNDS, DAY_S = 40_000, 86_400
 BEFORE, AFTER = np.array([[0.4, 0.1, 0.1, 0.15], [0.0, 0.1, 0.1, 0.15]])
@@ -55,6 +55,24 @@ def test_times_cost_adaptive_nothing_where_nothing_changes_and_move_no_other_pol
     steady = collapse(RATES, RATES)
     assert rate(timed(steady)) == pytest.approx(rate(steady), rel=0.03)
     assert rate(timed(steady), "thompson") == rate(steady, "thompson")
+
+
+def test_an_ad_that_meets_other_visitors_has_not_changed(monkeypatch):
+    """The first ad's own visitors come to be rare, so its plain rate falls by over a third."""
+    device, ad, clicked = visitors(BY_DEVICE, EVEN, 3 * ROUNDS)
+    late = np.arange(len(ad)) > ROUNDS / 2
+    rows = np.flatnonzero(~late | (device > 0) | (np.arange(len(ad)) % 20 == 0))[:ROUNDS]
+    log = with_features(log_of(ad[rows], clicked[rows]), device=Values(DEVICES, device[rows]))
+    weigh, seen = log_past.weigh, []
+    monkeypatch.setattr(
+        log_past, "weigh", lambda timeline: seen.append(timeline) or weigh(timeline)
+    )
+    scenario = Scenario(Rules(features=("device",), holdout=0.9))
+    evaluate_log(timed(log), policies=["adaptive"], scenario=scenario, runs=2, delay=2000)
+    clicks, exposure = seen[-1].clicks[0, 0], seen[-1].impressions[0, 0]
+    early = seen[-1].starts_s < 10 * DAY_S
+    before, after = (clicks[half].sum() / exposure[half].sum() for half in (early, ~early))
+    assert after == pytest.approx(before, rel=0.2)
 
 
 def test_a_past_fades_each_impression_from_its_own_time():
