@@ -16,6 +16,7 @@ from benchmarks import (
     latency,
     memory,
     narrowed,
+    regret,
     release,
     reshard,
     serving,
@@ -62,7 +63,7 @@ WIDE: dict[str, Benchmark] = {
     "wide-commands": commands.on_stores,
     "wide-simulator": commands.simulator,
 }
-BENCHMARKS = TARGETS | WIDE | {"reshard": reshard.under_traffic}
+BENCHMARKS = TARGETS | WIDE | {"reshard": reshard.under_traffic, "regret": regret.worlds}
 GROUPS = {"targets": list(TARGETS), "wide": list(WIDE)}
 
 

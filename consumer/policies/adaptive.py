@@ -1,7 +1,7 @@
 """Thompson sampling that wastes less: a learned prior, sharper draws, and a cure for lock-on.
 
 Ads lie along the last axis, and an ad with no impressions changes nothing for the others.
-The constants were fitted on simulated worlds; docs/policies.md has the results on other seeds.
+The constants were fitted on simulated worlds; docs/regret.md has the results on other seeds.
 """
 
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _GUESS_ADS = 6
 _STRONGEST_PRIOR = 2.2
 
 # A tried ad's draws have this share of its posterior's variance.
-_VARIANCE = 0.1
+_VARIANCE = 0.07
 # An ad is half tried once its impressions are this share of its prior's weight.
 _TRIAL = 0.05
 # Exploring pays over the traffic still to come: as much again as so far, and this many clicks.

@@ -12,12 +12,15 @@ _BUCKETS = np.arange(DELAY_BUCKETS)
 _LOWS_S = np.exp2(_BUCKETS[1:] - 1.0)
 """Where each bucket but the first starts, which is also its width."""
 
-# A bucket is measured once this share of the rewards that belong in it have had time to come.
-_MEASURED = 0.25
+# A bucket is measured once this share of the rewards that belong in it have had time to come. With
+# many rewards the share is less: that which makes `_ENOUGH_CLICKS` of them all.
+_MEASURED, _LEAST_MEASURED = 0.25, 0.02
+_ENOUGH_CLICKS = 100
 # Each later bucket is guessed to hold this much of the one before. The guess weighs as much as
 # seeing `_GUESS_WEIGHT` of the bucket.
 _TAIL = 0.7
 _GUESS_WEIGHT = 0.05
+_PRIOR_CLICKS = 5
 _TINY = 1e-12
 
 
@@ -35,19 +38,21 @@ def arrived_shares(
     """Return the share of each period's rewards that should have come.
 
     `ages_s` has the age of each period's start, and then of the last one's end. The counts are by
-    [..., period], over all ads. `delays` are of the impressions of the last `watched_s` seconds.
+    [..., ad, period]. `delays` are of the impressions of the last `watched_s` seconds.
     """
-    due = _due(ages_s)
+    due, shown, clicked = _due(ages_s), impressions.sum(axis=-2), clicks.sum(axis=-2)
     if not delays[..., 1:].any():
-        return np.broadcast_to(due[:, 0], impressions.shape).copy()
+        return np.broadcast_to(due[:, 0], shown.shape).copy()
     watched = np.clip((watched_s - ages_s[1:]) / np.maximum(-np.diff(ages_s), _TINY), 0, 1)
     watched_due = due if watched_s >= ages_s[0] else _due(np.minimum(ages_s, watched_s))
     # Young impressions cannot have long delays yet, so each bucket's count is scaled up by the
     # share of rewards that could be in it. That takes the periods' final rewards: first a guess
     # from their impressions, and then the rewards so far plus those still expected.
-    arrived = _distribution(delays, impressions * watched, watched_due) @ due.T
-    rate = _total(clicks) / (_total(impressions * arrived) + _TINY)
-    rewards = clicks + (1 - arrived) * impressions * rate
+    arrived = _distribution(delays, shown * watched, watched_due) @ due.T
+    exposure = np.vecdot(impressions, arrived[..., None, :])
+    pooled = (_total(clicked) + 0.5) / (_total(exposure) + 1)
+    rates = (clicks.sum(axis=-1) + _PRIOR_CLICKS) / (exposure + _PRIOR_CLICKS / pooled)
+    rewards = clicked + (1 - arrived) * (rates[..., None, :] @ impressions)[..., 0, :]
     return np.clip(_distribution(delays, rewards * watched, watched_due) @ due.T, 0, 1)
 
 
@@ -70,8 +75,9 @@ def _due(ages_s: FloatArray) -> FloatArray:
 def _distribution(delays: FloatArray, rewards: FloatArray, due: FloatArray) -> FloatArray:
     """Return the share of all rewards that each bucket will hold in the end."""
     seen = (rewards @ due + _TINY) / (_total(rewards) + _TINY)
-    last = np.maximum(_total(seen >= _MEASURED) - 1, 0)
-    scaled = delays / np.maximum(seen, _MEASURED)
+    measured = np.clip(_ENOUGH_CLICKS / (_total(delays) + 1), _LEAST_MEASURED, _MEASURED)
+    last = np.maximum(_total(seen >= measured) - 1, 0)
+    scaled = delays / np.maximum(seen, measured)
     guess = np.take_along_axis(scaled, last, -1) * (last > 0) * _TAIL ** (_BUCKETS - last)
     beyond = (delays + _GUESS_WEIGHT * guess) / (seen + _GUESS_WEIGHT)
     counts = np.where(last >= _BUCKETS, scaled, beyond)

@@ -4,6 +4,7 @@ Evidence that may be off by a variance v, in the log of the rate, is worth at mo
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.policies.beta import FloatArray
 from consumer.policies.changes import Segments
@@ -13,27 +14,53 @@ from consumer.policies.levels import Levels, onwards
 _UNEVEN_FALL = 0.35
 # A fall counts only beyond this part of the largest rise so far, as the level may come back again.
 _RECOVERY = 0.5
-# An ad that has changed once may have moved by this much more since the change.
+# An ad that has changed once may have moved again since, by this part of that change.
 _AGAIN = 0.15
+# Evidence starts to fade once it is this old, and the campaign has since earned this many clicks
+# for each ad. The second keeps the cost of trying ads again to a small share of the clicks.
+_LIFE_S = 40 * 86_400
+_LIFE_CLICKS_AN_AD = 4000
 # The present level is that of about this many of the latest clicks.
 _PRESENT_CLICKS = 300
 _MEASURED_CLICKS = 30
 _TINY = 1e-12
 
 
-def remembered(found: Segments, exposure: FloatArray, ages_s: FloatArray) -> FloatArray:
-    """Return weights from 0 to 1, by [run, ad, period]. All are 1 while nothing has moved."""
+def remembered(
+    found: Segments,
+    exposure: FloatArray,
+    clicks: FloatArray,
+    ages_s: FloatArray,
+    checking: NDArray[np.bool_],
+) -> FloatArray:
+    """Return weights from 0 to 1, by [run, ad, period]. They are 1 while nothing has moved.
+
+    `checking` marks the runs whose latest fall is being checked, and is no reason to forget yet.
+    """
     fit, since = found.fit, found.since
-    kept: FloatArray = (np.arange(len(ages_s)) >= since[..., None]) * fit.trust
+    current = np.arange(len(ages_s)) >= since[..., None]
     expected = exposure * fit.levels[:, None] * fit.rates[..., None]
-    drift = _UNEVEN_FALL * _fall_since(fit, expected.sum(axis=1))[:, None]
+    fall = _fall_since(fit, expected.sum(axis=1)) * ~checking[:, None]
+    drift = _UNEVEN_FALL * fall[:, None]
     if since.any():
+        before = (np.vecdot(clicks, ~current) + 0.5) / (np.vecdot(expected, ~current) + 0.5)
+        size = np.minimum(abs(np.log(before)), 1)
         ages_s = np.maximum(ages_s, 1)
-        drift = drift + (_AGAIN * (since > 0) / ages_s[since])[..., None] * ages_s
+        drift = drift + (_AGAIN * size / ages_s[since])[..., None] * ages_s
+    kept: FloatArray = current * fit.trust * _unexpired(clicks, ages_s)[:, None]
     # An ad's periods share one error, which is `drift` times a standard normal.
     kept /= 1 + drift * np.vecdot(kept * drift, expected)[..., None]
     kept /= (1 + fit.doubt * np.vecdot(kept, expected))[..., None]
     return kept
+
+
+def _unexpired(clicks: FloatArray, ages_s: FloatArray) -> FloatArray:
+    """An ad that is not shown can change unseen, so very old evidence fades, by [run, period]."""
+    by_period = clicks.sum(axis=1)
+    since_clicks = (onwards(by_period) - by_period) / (_LIFE_CLICKS_AN_AD * clicks.shape[1])
+    lives = np.minimum(np.append(ages_s[1:], 0) / _LIFE_S, since_clicks)
+    left: FloatArray = np.exp(np.minimum(1 - lives, 0))
+    return left
 
 
 def _fall_since(fit: Levels, expected: FloatArray) -> FloatArray:

@@ -37,8 +37,11 @@ _TINY = 1e-9
 
 def find_suspects(
     exposure: FloatArray, clicks: FloatArray, ages_s: FloatArray, found: Segments
-) -> Mask:
-    """Mark at most one ad in each run. Here a silent period's rewards count as due."""
+) -> tuple[Mask, Mask]:
+    """Mark the leaders that have fallen, and those too little compared with a close rival.
+
+    Here a silent period's rewards count as due.
+    """
     fit, by_ad = found.fit, clicks.sum(axis=2)
     expected = (fit.rates[:, None] @ exposure)[:, 0]
     leader = np.arange(len(clicks)), leader_of(exposure, expected)
@@ -56,9 +59,8 @@ def find_suspects(
     rivals[leader] = 0
     recent = (onwards(everyone[1]) - everyone[1] < _WINDOW_CLICKS) | (ages_s < _WINDOW_S)
     fallen = _fallen(own * recent, everyone, found.since[leader], rivals.max(axis=1))
-    suspects = np.zeros(by_ad.shape, bool)
-    suspects[leader] = unpaired | fallen
-    return suspects
+    is_leader = np.arange(by_ad.shape[1]) == leader[1][:, None]
+    return is_leader & fallen[:, None], is_leader & unpaired[:, None]
 
 
 def _fallen(own: FloatArray, everyone: FloatArray, since: np.ndarray, rival: FloatArray) -> Mask:

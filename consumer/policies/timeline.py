@@ -15,7 +15,7 @@ from consumer.policies.cycles import calendar_of
 from consumer.policies.delays import DELAY_BUCKETS, arrived_shares
 from consumer.policies.forgetting import remembered
 from consumer.policies.levels import onwards
-from consumer.policies.suspects import find_suspects
+from consumer.policies.suspects import Mask, find_suspects
 
 __all__ = ["DELAY_BUCKETS", "Timeline", "Weights", "arrived", "period_starts_s", "weigh"]
 
@@ -70,7 +70,7 @@ class Weights(NamedTuple):
     """By [..., period]: the share of its rewards that should have come."""
     changed_s: FloatArray
     """By [..., ad]: when its rate changed, if that is sure enough to tell the user; or NaN."""
-    suspects: NDArray[np.bool_]
+    suspects: Mask
     """By [..., ad]: its lead rests on the level, which only traffic to other ads can check."""
 
 
@@ -92,57 +92,79 @@ def period_starts_s(first_s: float, now_s: float) -> NDArray[np.int64]:
 def arrived(timeline: Timeline) -> FloatArray:
     """Return the share of each period's rewards that should have come, by [..., period].
 
-    It is 0 since the last click of any ad, if that was too long ago for chance.
+    If clicks have stopped for too long to be chance, it is 0 from the period in which they did.
     """
-    by_delay, heard = _arrivals(timeline)
-    return by_delay * heard
+    by_delay = _by_delay(timeline)
+    stopped, silent = _silence(timeline, by_delay)
+    return by_delay * ~(stopped | silent)
 
 
 def weigh(timeline: Timeline) -> Weights:
     """Allow for rewards still to come, for each period's level, and for ads that have changed."""
-    shape = timeline.clicks.shape
+    *runs, ads, periods = timeline.clicks.shape
     if not timeline.clicks.size:
-        ones, nothing = np.ones(shape), np.full(shape[:-1], np.nan)
-        fresh, shares = np.ones(shape[:-1]), np.ones((*shape[:-2], shape[-1]))
-        return Weights(ones, ones, fresh, shares, nothing, np.zeros(shape[:-1], bool))
-    by_delay, heard = _arrivals(timeline)
-    by_delay, heard = by_delay.reshape(-1, 1, shape[-1]), heard.reshape(-1, 1, shape[-1])
-    clicks, shares = timeline.clicks.reshape(-1, *shape[-2:]), by_delay * heard
-    due = timeline.impressions.reshape(clicks.shape) * by_delay
-    exposure = due if heard.all() else due * heard
-    found = segment(exposure, clicks, calendar_of(timeline.starts_s.astype(float), timeline.now_s))
-    scale = shares * _against_today(found.fit.levels, exposure.sum(axis=1), timeline)[:, None]
-    ages_s = (timeline.now_s - timeline.starts_s).astype(float)
-    kept = remembered(found, exposure, ages_s)
+        ones, by_ad = np.ones(timeline.clicks.shape), np.ones((*runs, ads))
+        return Weights(ones, ones, by_ad, np.ones((*runs, periods)), by_ad * np.nan, by_ad == 0)
+    by_run = timeline._replace(
+        impressions=timeline.impressions.reshape(-1, ads, periods),
+        clicks=timeline.clicks.reshape(-1, ads, periods),
+        delays=timeline.delays.reshape(-1, DELAY_BUCKETS),
+    )
+    return Weights._make(each.reshape(*runs, *each.shape[1:]) for each in _weigh_runs(by_run))
+
+
+def _weigh_runs(timeline: Timeline) -> Weights:
+    starts_s, ages_s = timeline.starts_s.astype(float), _ages_s(timeline)
+    by_delay = _by_delay(timeline)
+    stopped, silent = _silence(timeline, by_delay)
+    heard = ~(stopped | silent)
+    due = timeline.impressions * (by_delay * ~stopped)[:, None]
+    exposure, clicks = due * heard[:, None], timeline.clicks * heard[:, None]
+
+    found = segment(exposure, clicks, calendar_of(starts_s, timeline.now_s))
+    fallen, unpaired = find_suspects(due, clicks, ages_s, found)
+    checking = np.asarray(fallen.any(axis=1))
+    kept = remembered(found, exposure, clicks, ages_s, checking) * heard[:, None]
+    scale = by_delay * heard * _against_today(found.fit.levels, exposure.sum(axis=1), starts_s)
     latest = max(0, int(np.count_nonzero(ages_s >= 0)) - 1)
     return Weights(
-        impressions=(kept * scale).reshape(shape),
-        clicks=kept.reshape(shape),
-        fresh=scale[..., latest].repeat(shape[-2]).reshape(shape[:-1]),
-        arrived=shares.reshape(*shape[:-2], -1),
-        changed_s=np.where(found.told, timeline.starts_s[found.told], np.nan).reshape(shape[:-1]),
-        suspects=find_suspects(due, clicks, ages_s, found).reshape(shape[:-1]),
+        impressions=kept * scale[:, None],
+        clicks=kept,
+        fresh=scale[:, latest, None].repeat(kept.shape[1], axis=1),
+        arrived=by_delay * heard,
+        changed_s=np.where(found.told, starts_s[found.told], np.nan),
+        suspects=fallen | unpaired,
     )
 
 
-def _arrivals(timeline: Timeline) -> tuple[FloatArray, NDArray[np.bool_]]:
-    """Return the shares that the delays give, and mark the periods before any silence."""
-    impressions, clicks = timeline.impressions.sum(axis=-2), timeline.clicks.sum(axis=-2)
-    ages_s = np.append(timeline.now_s - timeline.starts_s, 0.0)
-    watched_s = timeline.now_s - timeline.delays_since_s
-    shares = arrived_shares(ages_s, impressions, clicks, timeline.delays, watched_s)
-    due, later_clicks = impressions * shares, onwards(clicks)
-    quiet = later_clicks == 0
-    recent = ~quiet & (later_clicks - clicks < _RECENT_CLICKS)
-    rate = (clicks * recent).sum(axis=-1) / ((due * recent).sum(axis=-1) + 1)
-    silent = (due * quiet).sum(axis=-1) * rate > _SILENCE_CLICKS
-    return shares, ~(quiet & silent[..., None])
+def _ages_s(timeline: Timeline) -> FloatArray:
+    return (timeline.now_s - timeline.starts_s).astype(float)
 
 
-def _against_today(levels: FloatArray, exposure: FloatArray, timeline: Timeline) -> FloatArray:
+def _by_delay(timeline: Timeline) -> FloatArray:
+    ages_s, watched_s = np.append(_ages_s(timeline), 0.0), timeline.now_s - timeline.delays_since_s
+    return arrived_shares(ages_s, timeline.impressions, timeline.clicks, timeline.delays, watched_s)
+
+
+def _silence(timeline: Timeline, by_delay: FloatArray) -> tuple[Mask, Mask]:
+    """If all clicks have stopped, mark the period in which they did, and then those after it.
+
+    The first holds only part of its clicks, and so is left out, unless it holds most of all.
+    """
+    due, clicks = timeline.impressions.sum(axis=-2) * by_delay, timeline.clicks.sum(axis=-2)
+    from_here = onwards(clicks)
+    quiet, later = from_here == 0, from_here - clicks
+    recent = ~quiet & (later < _RECENT_CLICKS)
+    rate = np.vecdot(clicks, recent) / (np.vecdot(due, recent) + 1)
+    has_stopped = (np.vecdot(due, quiet) * rate > _SILENCE_CLICKS)[..., None]
+    last = ~quiet & (later == 0) & (2 * clicks < from_here[..., :1])
+    return last & has_stopped, quiet & has_stopped
+
+
+def _against_today(levels: FloatArray, exposure: FloatArray, starts_s: FloatArray) -> FloatArray:
     """Divide by the mean level of the last 24 hours that had traffic."""
-    ends_s = np.append(timeline.starts_s[1:], np.inf)
-    last_s = np.where(exposure > 0, timeline.starts_s, timeline.starts_s[0]).max(axis=1)
+    ends_s = np.append(starts_s[1:], np.inf)
+    last_s = np.where(exposure > 0, starts_s, starts_s[0]).max(axis=1)
     today = exposure * (ends_s > last_s[:, None] - _DAY) + _TINY
-    relative: FloatArray = levels * (today.sum(axis=1) / (today * levels).sum(axis=1))[:, None]
+    relative: FloatArray = levels * (today.sum(axis=1) / np.vecdot(today, levels))[:, None]
     return relative

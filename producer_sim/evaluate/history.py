@@ -16,6 +16,7 @@ _RETIRED = 3
 # since the last fit are off by this squared z-score.
 _STEPS_A_FIT = 8
 _SURPRISE = 6
+_FITS_A_DELAY = 8
 
 
 class History:
@@ -38,6 +39,7 @@ class History:
         self._sums = np.zeros((4, runs, self._ads))
         """Impressions, clicks, pending impressions and all impressions, as of the fit."""
         self._fresh, self._fresh_pending = np.ones(clicks.shape), np.zeros((runs, 1))
+        self._fitted_s = np.zeros(runs)
         self._suspects = np.zeros(clicks.shape, bool)
 
     def evidence(self, now_s: float) -> tuple[FloatArray, FloatArray, Timing]:
@@ -51,7 +53,13 @@ class History:
         return impressions, np.minimum(clicks + clicked, impressions), timing
 
     def date(self, late: LateClicks, pace: float) -> None:
-        """Move clicks that the raw counts have just gained to their impressions' periods."""
+        """Move clicks that the raw counts have just gained to their impressions' periods.
+
+        Those of impressions before the fit wait for the next. A worker adds them, but its fits are
+        a second apart; over hours they would pile up while their impressions stayed pending.
+        """
+        old = late.shown_at / pace < self._fitted_s[late.run]
+        np.add.at(self._raw_at_fit[1], (late.run, late.ad), late.size * old)
         period = self._starts_s.searchsorted(late.shown_at / pace, "right") - 1
         np.add.at(self._counts[1], (late.run, late.ad, period), late.size)
         np.subtract.at(self._counts[1, ..., -1], (late.run, late.ad), late.size)
@@ -93,13 +101,24 @@ class History:
         self._starts_s, self._counts = np.append(self._starts_s[firsts], now_s), merged
 
     def _due(self) -> Indices:
-        """A half-life fades the sums at each fit, so it has one at every step."""
-        if self._half_life_s or not self._steps % _STEPS_A_FIT:
+        if not self._steps % self._steps_a_fit():
             return np.arange(len(self._delays))
         shown, clicked = self._gains()
-        expected = np.vecdot(shown * self._fresh, self._sums[1] / (self._sums[0] + 1))
+        rates = self._sums[1] / (self._sums[0] + 1)
+        expected = np.vecdot(shown * self._fresh, rates)
         surprising = (clicked.sum(axis=1) - expected) ** 2 > _SURPRISE * (expected + 1)
-        return np.flatnonzero(surprising | self._suspects.any(axis=1))
+        # A suspect cannot be cleared while the rewards of its check are still to come.
+        checked = self._suspects.any(axis=1) & (self._fresh_pending[:, 0] < 0.9)
+        return np.flatnonzero(surprising | checked)
+
+    def _steps_a_fit(self) -> int:
+        """Only a fit fades the sums, or lets pending impressions count, so those need more."""
+        if self._half_life_s:
+            return 1
+        if not (delays := self._delays.sum(axis=0).cumsum())[-1]:
+            return _STEPS_A_FIT
+        median_s = 2 ** int(delays.searchsorted(delays[-1] / 2))
+        return int(np.clip(median_s / self._step_s / _FITS_A_DELAY, 1, _STEPS_A_FIT))
 
     def _fit(self, runs: Indices, now_s: float) -> None:
         (impressions, clicks), starts_s = self._counts[:, runs, :, :-1], self._starts_s[:-1]
@@ -116,6 +135,7 @@ class History:
         ]
         self._sums[:, runs] = [each[:, : self._ads] for each in sums]
         self._raw_at_fit[:, runs] = self._raw_at_step[:, runs]
+        self._fitted_s[runs] = now_s
         self._fresh[runs] = weights.fresh[:, : self._ads]
         self._fresh_pending[runs] = waiting[:, -1:]
         self._suspects[runs] = weights.suspects[:, : self._ads]
