@@ -21,8 +21,6 @@ ANY = 1
 
 # A segment is expected to have this many times its traffic so far still to come.
 _HORIZON = 3.0
-# A smaller variance than this mostly means that the term is probably 0, and is explored less.
-_FAINT_VARIANCE = 0.015
 # An ad is retried for a value, in case it is an exception there, once the chance of that times the
 # value's clicks passes this. The variance that draws add is the log of the excess, up to a limit.
 _WORTH_A_TRIAL, _MOST_EXCESS = 6.0, 50.0
@@ -243,4 +241,4 @@ class _Builder:
 
 def _learnable(prior: float, precision: FloatArray) -> FloatArray:
     resolved = _HORIZON * prior * precision
-    return resolved / (1 + resolved) * prior / (prior + _FAINT_VARIANCE)
+    return resolved / (1 + resolved)
