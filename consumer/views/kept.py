@@ -53,7 +53,8 @@ class Kept(Generic[_T]):
         kept: dict[Segment, _T] = {}
         parts = []
         for first, ledger, owner, names, book in books_of(sets):
-            for segment, rows in ledger.segments(book.sizes.keys() - last).items():
+            lacking = [segment for segment in book.sizes if segment not in last]
+            for segment, rows in ledger.segments(lacking).items():
                 last[segment] = reduce(names, owner.dated(rows))
             kept |= {segment: last[segment] for segment in book.sizes}
             parts += [(first, last[segment]) for segment in book.sizes]
