@@ -43,7 +43,7 @@ _QUEUES_COMPARED = 50
 _TURN_S = 0.001
 _ORDERS_AT_ONCE = 128
 _QUEUED_NAMES, _OVERHEAD_NAMES = 500_000, 10
-"""The queues are bounded by the names in their requests. Half may be waiting for Redis."""
+"""The queues are bounded by their requests' ads and context keys. Half may be waiting for Redis."""
 
 _To = TypeVar("_To")
 """Whatever a transport needs to send a reply."""
@@ -132,6 +132,7 @@ class Dispatcher(Generic[_To]):
                     self._first[name][selection.ad] += 1
                     return Reply(request.request_id, name, [selection])
         size = _OVERHEAD_NAMES + len(request.ads or ()) + len(request.exclude or ())
+        size += len(request.context or ())
         loading = not entry or request.fresh
         if loading and self._loading_size + size > _QUEUED_NAMES // 2:
             return self.refusal(request, _shed())

@@ -137,6 +137,17 @@ def test_a_full_queue_sheds_the_campaign_that_filled_it(counting, monkeypatch):
     }
 
 
+def test_the_keys_of_contexts_count_towards_a_full_queue(counting, monkeypatch):
+    Large(counting, 30)
+    serving = Serving(counting)
+    serving.raw_all([message("large")])
+    monkeypatch.setattr(dispatcher, "_QUEUED_NAMES", 100)
+    context = {f"key {number}": "value" for number in range(40)}
+    replies = serving.raw_all([message("large", count=2, context=context)] * 5)
+    outcomes = Counter(reply.get("error", {}).get("code") for _, reply in replies)
+    assert outcomes == {None: 2, "shed": 3}
+
+
 def test_expired_and_repeated_requests_are_not_worked_on(counting):
     Large(counting, 30)
     serving, now_ms = Serving(counting), time.time() * 1000
