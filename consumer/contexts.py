@@ -1,5 +1,6 @@
 """Who a visitor is: the values that a request or an impression gives for a campaign's features."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 from consumer import limits
@@ -18,13 +19,13 @@ def context_of(given: Mapping[str, object] | None, features: Sequence[str]) -> C
 def value_text(value: object) -> str:
     """Spell a value so that 3, 3.0 and "3" are the same, as are true and "true".
 
-    A list, an object, null and a blank are missing. Long text is cut.
+    A list, an object, null, NaN and a blank are missing. Long text is cut.
     """
     if isinstance(value, str):
         return value.strip()[: limits.FEATURE_VALUE_LENGTH].rstrip()
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, int | float):
+    if isinstance(value, int) or (isinstance(value, float) and not math.isnan(value)):
         return str(value).removesuffix(".0")[: limits.FEATURE_VALUE_LENGTH]
     return MISSING
 

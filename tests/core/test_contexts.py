@@ -49,6 +49,8 @@ def test_a_click_goes_to_the_context_of_its_impression(make_counting):
         (b'{"f": "%s"}' % (b"x" * 5000), "x" * 64),
         (b'{"f": "ok", "other": NaN, "more": "\xff", "page": {"deep": [1e999]}}', "ok"),
         *[(b'{"f": %s}' % each, None) for each in (b"null", b'""', b"[1]", b'{"a": 1}')],
+        (b'{"f": NaN}', None),
+        (b'{"f": "nan"}', "nan"),
         *[(b'{"f": "%s"}' % each, None) for each in (b"\xff", b"\\ud800")],
         *[(each, None) for each in (b'"checkout"', b"null", b"7", b'[{"f": 1}]', b"true", b"{}")],
     ],

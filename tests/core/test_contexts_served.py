@@ -245,6 +245,12 @@ def test_nothing_in_a_context_spoils_a_request(odd):
     assert (flag.context["device"], flag.exclude) == ("phone", ("a",))
 
 
+def test_nan_is_a_missing_value():
+    assert make_request("home", 1, {"context": {"age": np.nan}}).context == {}
+    context = decode_request(b'{"context": {"age": NaN}}').context
+    assert demand.Demand(("age",)).key_of(context) == (None,)
+
+
 @pytest.mark.parametrize(
     "body",
     [b'{"context": {}, "count": NaN}', b'{"context": NaN}', b'["context", NaN]', b'"context'],
