@@ -40,6 +40,8 @@ class App:
     def __init__(self, settings: Settings, recorder: Recorder, selections: Selections) -> None:
         self.counted: Layout | None = None
         """The store's layout, which names the topics that are counted."""
+        self.features: Mapping[bytes, tuple[str, ...]] | None = None
+        """By campaign, as they were last read."""
         self._token = settings.api_token.encode() if settings.api_token else None
         self._recorder, self._selections = recorder, selections
         self._events = EventReader(settings)
@@ -122,9 +124,9 @@ class App:
 
     async def _take_events(self, body: bytes) -> Response:
         if len(body) > limits.SMALL_BODY_BYTES:
-            records = await asyncio.to_thread(self._events.read, body)
+            records = await asyncio.to_thread(self._events.read, body, self.features)
         else:
-            records = self._events.read(body)
+            records = self._events.read(body, self.features)
         self._check_counted()
         await self._producer.send(records)
         return 200, encode({f"{each.kind}s": len(each.values) for each in records}), ()

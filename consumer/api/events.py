@@ -5,7 +5,9 @@ An event is checked by the code that checks a record from Kafka, so the two cann
 
 import re
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -25,6 +27,7 @@ from consumer.wire.spelling import speller
 
 _FIELD = re.compile(r"`\$\.(\w+)|required field `(\w+)`|^`(\w+)`")
 _NO_CONTEXT = msgspec.Raw()
+_Features = Mapping[bytes, tuple[str, ...]]
 
 
 class _Impression(msgspec.Struct, gc=False):
@@ -54,7 +57,9 @@ class _Kind:
         shared = topic in settings.impressions_topics and topic in settings.clicks_topics
         self._spell = speller(paths, list(paths), (settings.fields.kind, tag) if shared else None)
 
-    def records(self, values: list[msgspec.Raw], defaults: dict[str, Any]) -> Records:
+    def records(
+        self, values: list[msgspec.Raw], defaults: dict[str, Any], features: _Features | None
+    ) -> Records:
         rows, events, others = self._shape.decode(values, range(len(values)))
         if others:
             by_row = dict(zip(rows, events, strict=True))
@@ -67,15 +72,22 @@ class _Kind:
         )
         records = [each.encode() for each in map(self._spell, *columns)]
         if self.name == "impression":
-            records = list(map(self._with_context, records, values))
+            campaigns = self._shape.column("campaign", events)
+            records = list(map(self._with_context, records, values, campaigns, repeat(features)))
         return Records(self.name, self.topic, records)
 
-    def _with_context(self, record: bytes, value: msgspec.Raw) -> bytes:
-        """A context that is not an object is left out, as a worker would pass over it."""
+    def _with_context(
+        self, record: bytes, value: msgspec.Raw, campaign: object, features: _Features | None
+    ) -> bytes:
+        """Add only the campaign's features. A context that is not an object has none."""
         with suppress(ValueError, RefusalError):
             raw = _decode_impression(value).context
             if raw and type(context := read_json(bytes(raw))) is dict:
-                return with_context(record, self._fields, context)
+                if features is None:
+                    raise ApiError("unavailable", "the worker has not yet read Redis for features")
+                name = DEFAULT_CAMPAIGN if campaign is None else str(campaign)
+                listed = features.get(name.encode(), ())
+                return with_context(record, self._fields, {k: context.get(k) for k in listed})
         return record
 
     def _convert(self, row: int, value: msgspec.Raw) -> Any:
@@ -103,13 +115,19 @@ class EventReader:
         body = msgspec.defstruct("Events", lists, forbid_unknown_fields=True)
         self._decode = msgspec.json.Decoder(body).decode
 
-    def read(self, body: bytes) -> list[Records]:
-        """Return the records of every kind. Raises ApiError if any event is invalid."""
+    def read(self, body: bytes, features: _Features | None = None) -> list[Records]:
+        """Return the records of every kind. Raises ApiError if any event is invalid.
+
+        `features` are by campaign, and None while they are not known.
+        """
         lists = self._lists(body)
         if (count := sum(map(len, lists))) > limits.EVENTS:
             raise ApiError("too_large", f"{count:,} events are over the limit of {limits.EVENTS:,}")
         defaults = {"campaign": DEFAULT_CAMPAIGN, "ts": time.time_ns() // 10**6, "ignore": False}
-        return [kind.records(each, defaults) for kind, each in zip(self.kinds, lists, strict=True)]
+        return [
+            kind.records(each, defaults, features)
+            for kind, each in zip(self.kinds, lists, strict=True)
+        ]
 
     def _lists(self, body: bytes) -> list[list[msgspec.Raw]]:
         if excess := bounds.excess(body, limits.BODY_BYTES):

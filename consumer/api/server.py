@@ -20,12 +20,12 @@ from consumer.errors import HaltError, InputError, UnavailableError
 from consumer.metrics.recorder import Recorder
 from consumer.settings import Settings
 from consumer.store import Store
+from consumer.store.features import PERIOD_S, Features
 
 log = structlog.get_logger()
 
 _TICK_S = 0.1
 _REDIS_TIMEOUT_S, _RETRY_S = 0.5, 0.2
-_LAYOUT_PERIOD_S = 2.0
 _OPEN_FILES = 4 * limits.CONNECTIONS
 
 
@@ -49,7 +49,7 @@ class _Api:
         selections = Selections(self._recorder)
         app = App(self._settings, self._recorder, selections)
         server = uvicorn.Server(_config(app))
-        threading.Thread(target=self._watch_layout, args=[app], name="layout", daemon=True).start()
+        threading.Thread(target=self._watch_store, args=[app], name="store", daemon=True).start()
         with selections.refreshed(self._settings):
             serving = asyncio.create_task(server.serve([listener]))
             while not (await asyncio.wait([serving], timeout=_TICK_S))[0]:
@@ -62,12 +62,13 @@ class _Api:
         if self._halt:
             raise InputError(str(self._halt))
 
-    def _watch_layout(self, app: App) -> None:
+    def _watch_store(self, app: App) -> None:
         """A process that has never read Redis has nothing to serve. One that has stays ready."""
         store = Store(self._settings, _REDIS_TIMEOUT_S)
+        features = Features(store.server, store.namespace)
         while not self._stop.is_set():
             try:
-                app.counted = store.layout()
+                app.counted, app.features = store.layout(), features.by_campaign(fresh=True)
                 self._recorder.reached("redis")
                 self._trouble = None
             except HaltError as halt:
@@ -76,7 +77,7 @@ class _Api:
                     self._stop.set()
             except UnavailableError as error:
                 self._trouble = self._trouble and str(error)
-            self._stop.wait(_RETRY_S if self._trouble else _LAYOUT_PERIOD_S)
+            self._stop.wait(_RETRY_S if self._trouble else PERIOD_S)
 
 
 def _config(app: App) -> uvicorn.Config:

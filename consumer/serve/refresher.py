@@ -22,6 +22,7 @@ from consumer.serve.cache import Cache, Entry
 from consumer.store import Store
 from consumer.store.reviews import Holds
 from consumer.views.reader import Reader
+from consumer.views.sums import Sums
 
 log = structlog.get_logger()
 
@@ -189,11 +190,12 @@ class Refresher:
             # An edit must take effect even while a shard is out of reach.
             for name in records.keys() & self.entries.keys():
                 last = self.entries[name].snapshot.counts.sums
-                self._cache.put(name, records[name], last, self._holds.get(name, {}))
+                self._put(name, records[name], last)
             self._mark_stale(both)
             raise
         for name, record in both.items():
-            entry = self._cache.put(name, record, sums[name], self._holds.get(name, {}))
+            if (entry := self._put(name, record, sums[name])) is None:
+                continue
             entry.read_s = started_s
             self._stale_s.pop(name, None)
             if name in records:
@@ -204,12 +206,23 @@ class Refresher:
                 entry.recheck_s = min(entry.recheck_s, started_s + _REFIT_S)
         self._recorder.reached("redis")
 
+    def _put(self, name: str, record: Record, sums: Sums) -> Entry | None:
+        """A fault in one campaign's snapshot must not hold up the others'."""
+        try:
+            return self._cache.put(name, record, sums, self._holds.get(name, {}))
+        except Exception:
+            if self._recorder.seldom("snapshot"):
+                log.exception("cannot refresh a campaign", campaign=name)
+            if entry := self.entries.get(name):
+                entry.read_s, entry.recheck_s = time.monotonic() + _RETRY_S, -math.inf
+            return None
+
     def _apply_holds(self) -> None:
         before, self._holds = self._holds, self._latest_holds()
         for name in () if before is self._holds else {*before, *self._holds} & self.entries.keys():
             if before.get(name) != self._holds.get(name):
                 counts = self.entries[name].snapshot.counts
-                self._cache.put(name, counts.record, counts.sums, self._holds.get(name, {}))
+                self._put(name, counts.record, counts.sums)
 
     def _mark_edited(self, names: Collection[str] | None) -> None:
         self._reader.recheck_layout()

@@ -98,16 +98,12 @@ class _Cache(dict[bytes, _T]):
 def with_context(record: bytes, fields: Fields, context: Mapping[str, object]) -> bytes:
     """Add a context to an impression's JSON, where `fields` looks for it.
 
-    It leaves out what no feature could be or hold, and overwrites nothing. A context that would
-    take the record over its limit is left out whole.
+    It leaves out missing values, and overwrites nothing. A context that would take the record over
+    its limit is left out whole.
     """
     document = msgspec.json.decode(record)
     for key, value in context.items():
-        if (
-            len(key) <= limits.FEATURE_NAME_LENGTH
-            and key.isprintable()
-            and (text := sendable_text(value))
-        ):
+        if text := sendable_text(value):
             _place(document, fields.path_of(key), value if isinstance(value, int) else text)
     longer = _encode(document)
     return longer if len(longer) <= limits.EVENT_BYTES else record

@@ -2,12 +2,14 @@ import json
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from consumer.api import limits
 from consumer.api.events import EventReader
+from consumer.api.responses import ApiError
 from consumer.errors import InputError
 from consumer.kafka.decoders import decoders
 from consumer.settings import Settings
@@ -39,13 +41,23 @@ def test_the_workers_read_back_what_is_written(fields, topics):
     }
     first, second = (
         decoders(settings)[each.topic].decode(each.values)
-        for each in EventReader(settings).read(json.dumps(body).encode())
+        for each in EventReader(settings).read(json.dumps(body).encode(), {b"default": ("device",)})
     )
     assert (first.invalid, first.ignored, second.invalid, second.ignored) == ([], 1, [], 0)
     (shown,), (clicked,) = first.columns, second.columns
     assert (shown.ids, shown.ads) == (["1", 'é"\n'], [("default", 2), ("{0}", "\\")])
     assert [*shown.ts_ms, *clicked.ts_ms] == [1798761600000, 1798761600500, 1798761600123]
     assert (clicked.ids, clicked.ads) == (["1"], None)
+
+
+def test_only_a_campaign_s_features_go_to_kafka():
+    context = {"device": "phone", "email": "someone@example.com"}
+    shown = [SHOWN | {"campaign": name, "context": context} for name in ("home", "feed")]
+    read = partial(EventReader(Settings.load({})).read, json.dumps({"impressions": shown}).encode())
+    written = read({b"home": ("device", "country")})[0].values
+    assert [json.loads(each).get("context") for each in written] == [{"device": "phone"}, None]
+    with pytest.raises(ApiError, match="has not yet read Redis"):
+        read(None)
 
 
 def test_a_mapping_that_no_record_can_hold_is_refused_at_the_start():

@@ -7,6 +7,7 @@ import pytest
 
 from consumer.api.events import EventReader
 from consumer.campaigns import Campaign, Rules
+from consumer.store.features import Features
 from consumer.wire.avro import AvroReader
 from consumer.wire.contexts import ContextReader
 from consumer.wire.fields import Fields
@@ -86,7 +87,9 @@ def test_the_mapping_finds_features_in_records_and_the_api_writes_them_there(mak
         impression(3, context="checkout"),
         impression(4, context={f"key {n}": "x" * 60 for n in range(5000)}),
     ]
-    written, _ = EventReader(counting.settings).read(json.dumps({"impressions": ours}).encode())
+    features = Features(counting.store.server, counting.store.namespace).by_campaign()
+    body = json.dumps({"impressions": ours}).encode()
+    written, _ = EventReader(counting.settings).read(body, features)
     counting.impressions([{"id": 1, "campaign": "home"} | theirs, *written.values])
     assert counting.cells() == {("a", "device=phone", "os=iOS"): (2, 0), ("a",): (2, 0)}
 

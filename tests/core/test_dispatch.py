@@ -17,6 +17,7 @@ from consumer.ledger.rows import Rows
 from consumer.policies import chance_of_best
 from consumer.redis.link import publish_template
 from consumer.serve import cache, dispatcher, refresher
+from consumer.serve.snapshot import Snapshot
 from consumer.store import folding
 from consumer.wire.selections import Request
 from tests.core.counting import T0, click, impression
@@ -306,3 +307,23 @@ def test_a_deadline_in_seconds_is_named_as_a_mistake(counting):
         "invalid_request",
         True,
     )
+
+
+def test_a_fault_in_one_campaign_holds_up_no_other(counting, monkeypatch):
+    def edit(*ads):
+        for name in ("bad", "good", "worse"):
+            counting.store.catalog.edit(name, lambda _: Campaign().with_ads(ads))
+        serving.refresh("bad", "good", "worse")
+
+    def only_good(make):
+        return lambda own, *more: make(own, *more) if getattr(own, "name", own) == "good" else 1 / 0
+
+    serving = Serving(counting)
+    edit("old")
+    monkeypatch.setattr(cache, "snapshot_of", only_good(cache.snapshot_of))
+    monkeypatch.setattr(Snapshot, "order", only_good(Snapshot.order))
+    edit("new")
+    replies = serving.raw_all([message(name, count=2) for name in ("bad", "good", "worse")])
+    bad, good, worse = (reply for _, reply in replies)
+    assert [each["ad"] for each in good["selections"]] == ["new"]
+    assert bad["error"]["code"] == worse["error"]["code"] == "unavailable"
