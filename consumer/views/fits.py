@@ -115,8 +115,10 @@ def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | Non
     ]
     read, unread = (rows.by_period(rows.faded[0] * each) for each in (rows.read, ~rows.read))
     waiting = read * (1 - weights.arrived) + unread
-    # `adaptive` waits for no reward of a period that it has forgotten.
-    used = weights.clicks if rules.policy == "adaptive" else 1
+    # `adaptive` waits for no reward of a period that it has forgotten. A period whose clicks have
+    # stopped has no weight either, but is waited for.
+    is_forgetful = rules.policy == "adaptive"
+    used = np.where(is_forgetful & (weights.arrived > 0), weights.clicks, 1)
     return Fit(
         index,
         sums.set_sizes,

@@ -94,6 +94,16 @@ def test_clicks_that_stop_for_every_ad_are_no_collapse(counting, adlever):
     assert (leader["changed"], other["changed"]) == (None, None)
 
 
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+def test_impressions_since_clicks_stopped_are_shown_as_pending(counting, adlever, policy):
+    listed(counting, ["leader", "next"], policy)
+    for ad, rate, a_minute in (("leader", 0.012, 1000), ("next", 0.008, 100)):
+        store(counting, ad, rate, a_minute, range(301, 901))
+        store(counting, ad, 0, a_minute, range(1, 301))
+    pending = [each["pending"] for each in standings(adlever).values()]
+    assert pending == pytest.approx([1 / 3, 1 / 3], abs=0.08)
+
+
 def test_impressions_whose_clicks_wait_in_kafka_are_pending_and_say_nothing(counting, adlever):
     listed(counting, ["leader", "next"])
     store(counting, "leader", 0.012, 1000, range(62, 1062))
