@@ -26,6 +26,8 @@ from consumer.wire.shapes import Shape
 from consumer.wire.spelling import speller
 
 _FIELD = re.compile(r"`\$\.(\w+)|required field `(\w+)`|^`(\w+)`")
+_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][0-9a-f]{2})|.)")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _NO_CONTEXT = msgspec.Raw()
 _Features = Mapping[bytes, tuple[str, ...]]
 
@@ -133,9 +135,20 @@ class EventReader:
         if excess := bounds.excess(body, limits.BODY_BYTES):
             raise ApiError("invalid_request", excess[1])
         try:
-            return [each or [] for each in msgspec.structs.astuple(self._decode(body))]
+            lists = self._decode(_without_half_pairs(body))
         except ValueError as error:
             raise ApiError("invalid_request", str(error)) from None
+        return [each or [] for each in msgspec.structs.astuple(lists)]
+
+
+def _without_half_pairs(body: bytes) -> bytes:
+    """Turn half a surrogate pair, as JavaScript leaves when it cuts an emoji, into a stray byte.
+
+    msgspec refuses a whole body for the first, while the second spoils only its own field.
+    """
+    if not _SURROGATE.search(body):
+        return body
+    return _ESCAPE.sub(lambda escape: b"\xff" if escape[1] else escape[0], body)
 
 
 def _json(value: Any) -> str:

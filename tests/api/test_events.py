@@ -60,6 +60,15 @@ def test_only_a_campaign_s_features_go_to_kafka():
         read(None)
 
 
+@pytest.mark.parametrize("half", ["\ud83d", "a\udcf1", "\ud83d📱", "\\\ud83d"], ids=range(4))
+def test_half_a_surrogate_pair_in_a_context_is_a_missing_value(half):
+    kept = {"whole": "📱", "spelled": "\\ud83d"}
+    body = {"impressions": [SHOWN | {"context": kept | {"cut": half, half: "key"}}, SHOWN]}
+    features = {b"home": ("cut", *kept)}
+    shown, _ = EventReader(Settings.load({})).read(json.dumps(body).encode(), features)
+    assert [json.loads(each).get("context") for each in shown.values] == [kept, None]
+
+
 def test_a_mapping_that_no_record_can_hold_is_refused_at_the_start():
     settings = Settings.load({}, fields="kind=a,ad=a.b", impressions_topic="t", clicks_topic="t")
     with pytest.raises(InputError, match="kind and ad would both be written to 'a'"):
@@ -77,6 +86,7 @@ def test_a_mapping_that_no_record_can_hold_is_refused_at_the_start():
         ({"clicks": [{"id": "1", "ts": 1798761600000000}]}, "clicks[0].ts: "),
         ({"clicks": [{"id": "1", "ignore": "maybe"}]}, "clicks[0].ignore: "),
         (b'{"clicks": [{"id": "\xff"}]}', "clicks[0].id: "),
+        ({"clicks": [{"id": "\ud83d"}]}, "clicks[0].id: "),
         ({"clicks": [None]}, "clicks[0]: "),
     ],
 )
