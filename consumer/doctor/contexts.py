@@ -127,7 +127,11 @@ def _never_carried(
         )
         return
     held = typos.paths_holding(records[-_SEARCHED_RECORDS:], lambda value: value is not None)
-    remedy = "send the request's context with its impression"
+    # The API drops other keys, lists and objects, so its records cannot show which was sent.
+    remedy = (
+        "send the request's context with its impression, as an object with exactly the key "
+        f"{feature!r}, holding text, a number or a boolean"
+    )
     if guess := typos.closest_path(path, (each for each in held if each != place)):
         remedy = f"try {mapping}{guess.text}` in ADLEVER_FIELDS"
     what = "requests give it, but it never comes back: " if is_given else ""

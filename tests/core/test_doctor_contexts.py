@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from consumer import limits
+from consumer.api.events import EventReader
 from consumer.campaigns import Campaign, Rules
 from consumer.doctor import contexts, workers
 from consumer.kafka.samples import Sampled
@@ -84,6 +85,14 @@ def test_a_feature_that_is_elsewhere_in_the_record_is_found(site):
     said = site.doctor()
     assert "try `context.device=device` in ADLEVER_FIELDS" in said["warning"]
     assert "ada@" not in str(said)
+
+
+@pytest.mark.parametrize("context", [{"Device": "phone"}, {"device": {"type": "phone"}}, "{}"])
+def test_a_context_that_the_api_dropped_is_explained(site, context):
+    sent = json.dumps({"impressions": [impression(0, context=context)]}).encode()
+    shown, _ = EventReader(site.counting.settings).read(sent, {b"home": ("device",)})
+    site.show(json.loads(shown.values[0]).get("context"))
+    assert "an object with exactly the key 'device', holding text" in site.doctor()["warning"]
 
 
 @pytest.mark.parametrize("value", [["phone"], {"type": "phone"}])
