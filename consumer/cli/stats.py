@@ -89,6 +89,8 @@ def _show_standings(store: Store, name: str, as_json: bool) -> None:
     rows = ([*_row(each), *(cell(each) for cell in more.values())] for each in ads)
     print_table([*_HEADER, *more], rows, text=2)
     say(f"{name}: {_totals(ads)}, {counts.record.campaign.rules.policy}")
+    if chooses_by_context(counts):
+        say("`share` follows the features, and `best` ignores them; --by FEATURE shows each value")
     print_lift(counts)
     _print_repairs(counts.record)
     _print_times(counts, ads)

@@ -53,6 +53,7 @@ def test_it_shows_exact_counts_who_prefers_what_and_which_feature_matters(
     assert ["phone", "e", "4,000", "80", "2.00%", "0.0%", "0.0%"] in lines
     assert {("device", "yes"), ("country", "not")} <= {tuple(line[:2]) for line in lines}
     assert ("--policy adaptive" in text) == (policy != "adaptive")
+    assert ("`best` ignores them" in adlever("stats", "home").stdout) == (policy == "adaptive")
 
 
 def test_a_span_and_the_repairs_apply(counting, adlever):
