@@ -132,9 +132,16 @@ def _weigh_runs(timeline: Timeline) -> Weights:
         clicks=kept,
         fresh=scale[:, latest, None].repeat(kept.shape[1], axis=1),
         arrived=by_delay * heard,
-        changed_s=np.where(found.told, starts_s[found.told], np.nan),
+        changed_s=np.where(found.told, starts_s[_next_shown(timeline, found.told)], np.nan),
         suspects=fallen | unpaired,
     )
+
+
+def _next_shown(timeline: Timeline, periods: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Move each ad's period on to the first in which it was shown, as a change is seen then."""
+    later = np.arange(len(timeline.starts_s)) >= periods[..., None]
+    first: NDArray[np.intp] = (later & (timeline.impressions > 0)).argmax(axis=-1)
+    return np.asarray(np.maximum(first, periods))
 
 
 def _ages_s(timeline: Timeline) -> FloatArray:

@@ -66,6 +66,15 @@ def test_adaptive_leaves_a_leader_that_collapsed_and_stats_says_when(counting, a
     assert all(abs(each["probability"] - shares[each["ad"]]) < 0.002 for each in chosen)
 
 
+def test_a_change_across_a_gap_in_traffic_is_dated_when_it_was_seen(counting, adlever):
+    listed(counting, ["leader", "next"])
+    for ad, before, after in (("leader", 0.02, 0.002), ("next", 0.01, 0.01)):
+        store(counting, ad, before, 1000, range(100_000, 101_000))
+        store(counting, ad, after, 1000, range(1, 41))
+    changed = standings(adlever)["leader"]["changed"]
+    assert parse_s(changed) == pytest.approx(time.time() - 40 * 60, abs=25 * 60)
+
+
 def test_thompson_stays_with_that_leader_and_stats_says_so(counting, adlever):
     collapse(counting, "thompson")
     leader = standings(adlever)["leader"]
