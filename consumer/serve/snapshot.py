@@ -3,13 +3,14 @@
 It does no I/O, and what it answers never changes. It only remembers what it has worked out.
 """
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import ref
 
 import numpy as np
@@ -27,6 +28,7 @@ from consumer.wire.selections import Request, Selection
 _NEVER_SEEN = -1
 _CACHE_BYTES = 128 * 1024 * 1024
 _KEPT_LOTTERIES = 2000
+_COMPACT_ADS = 100
 OVERHEAD_ADS = 100
 """Working out any chances at all costs as much as this many more ads."""
 _QUICK_ADS = 2000
@@ -98,6 +100,8 @@ class Snapshot:
         odds: Odds | None = None,
         chances: Chances | None = None,
     ) -> None:
+        self._compact: tuple[array[float], tuple[Any, ...]] | None = None
+        """The only lottery, in few cache lines: its cumulative chances, and each ad and its own."""
         self.name = name
         self.counts = counts
         self.odds = odds or counts.odds
@@ -117,12 +121,20 @@ class Snapshot:
             for held_out in (sides if index.active_ads else ())
         ]
         """The lottery among the active ads, for the policy's side and for the holdout's."""
+        if len(self._active) == 1 and len(index.active) <= _COMPACT_ADS:
+            each, cumulative, _ = self._active[0].chances
+            outcomes = tuple(chain(*zip(index.active_ads, each.tolist(), strict=True)))
+            self._compact = array("d", cumulative), outcomes
 
     def select_one(self, request: Request, dice: Dice) -> Selection | None:
         """Answer a request with no `ads`, `exclude` or `count`, unless its context has to wait.
 
         Raises SelectionError.
         """
+        if self._compact:
+            edges, outcomes = self._compact
+            at = 2 * bisect_right(edges, dice.random())
+            return Selection(next(dice.ids), outcomes[at], outcomes[at + 1])
         held_out, mark = self._side(request, dice) if self._holdout_per_mille else (False, "")
         if not self._active:
             raise self._no_ads(request)
