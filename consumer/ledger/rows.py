@@ -51,9 +51,14 @@ class Rows(NamedTuple):
         kept = order[firsts[filled]]
         return Rows(self.tally[kept], self.start_s[kept], self.resolution[kept], *sums[:, filled])
 
+    def runs(self) -> tuple["Rows", Integers]:
+        """Return the first row of each run with the same period, and the runs' lengths."""
+        firsts = _firsts(self.start_s << 3 | self.resolution)
+        return self.where(firsts), np.diff(firsts, append=self.size)
+
     def by_tally(self, tallies: int, weights: Any = None) -> NDArray[np.float64]:
         """Return a line for each kind of sum, with a column for each tally."""
-        sums = self.sums if weights is None else weights * self.sums
+        sums = self.sums if weights is None else map(np.multiply, self.sums, weights)
         return np.array([np.bincount(self.tally, each, tallies) for each in sums], float)
 
 

@@ -1,7 +1,7 @@
 """A campaign's rows in the periods of the time model, and its clicks' delays."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,36 +30,37 @@ class Dated(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, fading: NDArray[np.float64] | None, now_s: float) -> "Dated":
-        age_s = _UNDATED_AGE_S * (rows.resolution == Resolution.UNDATED)
-        start_s = np.maximum(rows.start_s - age_s, 0).astype(np.uint32)
         counts = np.array(rows.sums, np.float32)
         weights = None if fading is None else (counts * fading).astype(np.float32)
-        return cls(rows.tally.astype(np.uint32), start_s, counts, weights, now_s)
+        starts_s = _starts_s(rows).astype(np.uint32)
+        return cls(rows.tally.astype(np.uint32), starts_s, counts, weights, now_s)
+
+    @classmethod
+    def merged(
+        cls, rows: Rows, fading: NDArray[np.float64] | None, now_s: float, until_s: float
+    ) -> "Dated":
+        """Keep one row for each tally and period of a fit up to `until_s`, or of any later one."""
+        periods, lengths = rows.runs()
+        times_s, tallies = _starts_s(periods), int(rows.tally.max()) + 1
+        starts_s = period_starts_s(int(times_s.min()), int(until_s))
+        starts_s = np.append(starts_s, np.unique(times_s[times_s > until_s]))
+        keys = (period_of(starts_s, times_s) * tallies).repeat(lengths) + rows.tally
+        used = np.flatnonzero(np.bincount(keys))
+
+        def summed(lines: Iterable[NDArray[Any]]) -> NDArray[np.float32]:
+            return np.array([np.bincount(keys, line)[used] for line in lines], np.float32)
+
+        return cls(
+            (used % tallies).astype(np.uint32),
+            np.maximum(starts_s, 0)[used // tallies].astype(np.uint32),
+            summed(rows.sums),
+            None if fading is None else summed(map(np.multiply, rows.sums, fading)),
+            now_s,
+        )
 
     def faded(self, now_s: float, half_life_s: float) -> NDArray[np.floating]:
         weights = self.counts if self.weights is None else self.weights
         return weights * remaining(now_s - self.as_of_s, half_life_s)
-
-    def merged(self, until_s: float) -> "Dated":
-        """Return one row for each tally and period of a fit up to this time, or any later one."""
-        if not len(self.tally):
-            return self
-        starts_s = period_starts_s(int(self.start_s.min()), int(until_s))
-        starts_s = np.append(starts_s, np.unique(self.start_s[self.start_s > until_s]))
-        period, tallies = period_of(starts_s, self.start_s), int(self.tally.max()) + 1
-        keys = period * tallies + self.tally
-        used, places = np.unique(keys, return_inverse=True)
-
-        def summed(lines: NDArray[np.float32]) -> NDArray[np.float32]:
-            return np.array([np.bincount(places, line) for line in lines], np.float32)
-
-        return Dated(
-            (used % tallies).astype(np.uint32),
-            np.maximum(starts_s, 0)[used // tallies].astype(np.uint32),
-            summed(self.counts),
-            None if self.weights is None else summed(self.weights),
-            self.as_of_s,
-        )
 
 
 class Past(NamedTuple):
@@ -79,5 +80,10 @@ class Past(NamedTuple):
         return np.bincount(kept.tally, kept.clicks, delays.BUCKETS).astype(float)
 
 
-def period_of(starts_s: Integers, times_s: NDArray[np.uint32]) -> Integers:
+def period_of(starts_s: Integers, times_s: NDArray[np.integer]) -> Integers:
     return np.maximum(starts_s.searchsorted(times_s, "right") - 1, 0)
+
+
+def _starts_s(rows: Rows) -> Integers:
+    ages_s = _UNDATED_AGE_S * (rows.resolution == Resolution.UNDATED)
+    return np.asarray(np.maximum(rows.start_s - ages_s, 0))

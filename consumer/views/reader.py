@@ -154,7 +154,7 @@ class Reader:
 
     def _read_past(self, name: str, lens: Lens, sets: _Sets, now_s: float) -> Past:
         def merged(names: list[bytes], rows: Rows) -> Dated:
-            return lens.dated(names, rows, now_s).merged(until_s)
+            return lens.dated(names, rows, now_s, until_s)
 
         until_s = self._clicks_read_until_s(now_s)
         parts = _recent(sets, partial(lens.dated, now_s=now_s))

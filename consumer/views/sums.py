@@ -69,9 +69,14 @@ class Lens(NamedTuple):
             NO_ROWS if self.stretches is None else _by_stretch(names, rows, self.stretches),
         )
 
-    def dated(self, names: list[bytes], rows: Rows, now_s: float) -> Dated:
+    def dated(
+        self, names: list[bytes], rows: Rows, now_s: float, merge_until_s: float | None = None
+    ) -> Dated:
         rows = self._included(names, rows)
-        return Dated.of(rows, self._fading(names, rows, now_s), now_s)
+        fading = self._fading(names, rows, now_s)
+        if merge_until_s is None or not rows.size:
+            return Dated.of(rows, fading, now_s)
+        return Dated.merged(rows, fading, now_s, merge_until_s)
 
     def faded(self, sums: Sums, now_s: float) -> NDArray[np.float64]:
         if sums.weights is None or not self.half_life_s:
@@ -85,7 +90,9 @@ class Lens(NamedTuple):
         """What is left of each row's impressions and clicks. It ages from its period's middle."""
         if not self.half_life_s:
             return None
-        left = remaining(now_s - (rows.start_s + ends_s(rows)) / 2, self.half_life_s)
+        periods, lengths = rows.runs()
+        ages_s = now_s - (periods.start_s + ends_s(periods)) / 2
+        left = remaining(ages_s, self.half_life_s).repeat(lengths)
         if self.undated_weights and (rows.resolution == Resolution.UNDATED).any():
             ads = (ad_and_group(name)[0] for name in names)
             by_tally = np.array([self.undated_weights.get(ad, (1, 1)) for ad in ads])
@@ -106,12 +113,18 @@ def excluded(names: list[bytes], rows: Rows, exclusions: Sequence[Exclusion]) ->
 
 def _by_stretch(names: list[bytes], rows: Rows, stretches: Sequence[Stretch]) -> Rows:
     """A row is in the last stretch of its share that had begun, or else in the first."""
-    shares = np.array([ids.per_mille_of(ad_and_group(name)[1]) for name in names])[rows.tally]
-    parts = []
-    for share in np.flatnonzero(np.bincount(shares)[1:]) + 1:
-        own = rows.where(shares == share)
+    shares = np.array([ids.per_mille_of(ad_and_group(name)[1]) for name in names], int)
+    parts, (periods, lengths) = [], rows.runs()
+    for share in np.unique(shares[shares > 0]):
         numbers = [n for n, each in enumerate(stretches, 1) if each.holdout_per_mille == share]
         starts_s = [stretches[number - 1].since_s for number in numbers[1:]]
-        stretch = np.array(numbers or [0])[np.searchsorted(starts_s, own.start_s, "right")]
-        parts.append(own._replace(start_s=stretch, resolution=np.zeros_like(stretch)))
+        places = np.searchsorted(starts_s, periods.start_s, "right")
+        used, renumbered = np.unique(places, return_inverse=True)
+        keys = (renumbered * len(names)).repeat(lengths) + rows.tally
+        sums = np.array([np.bincount(keys, each) for each in rows.sums], np.int64)
+        place, tally = np.divmod(np.arange(sums.shape[1]), len(names))
+        stretch = np.array(numbers or [0])[used[place]]
+        parts.append(
+            Rows(tally, stretch, np.zeros_like(tally), *sums).where(shares[tally] == share)
+        )
     return concatenate(parts).summed()
