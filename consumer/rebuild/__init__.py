@@ -88,7 +88,7 @@ class Rebuild:
         recount = Recount(self._settings, self._store, self._shards, goal, earlier)
         last = ""
         try:
-            for news in recount.run(self._topics.stamped_by_broker()):
+            for news in recount.run(self._topics.stamped_by_broker):
                 self._renew()
                 if news != last:
                     progress(last := news)

@@ -2,9 +2,10 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from consumer import limits
@@ -49,7 +50,7 @@ class Recount:
         self._room_bytes = room_bytes(map(Shard.memory, shards))
         self._in_flight = False
 
-    def run(self, stamped_by_broker: bool) -> Iterator[str]:
+    def run(self, stamped_by_broker: Callable[[], bool]) -> Iterator[str]:
         """Say now and then how far it is."""
         with (
             closing(Writer(self._store, self._shards, self._constants())) as writer,
@@ -180,7 +181,12 @@ class _Still:
     """A watch on a log that does not grow."""
 
     latest: Survey
-    stamped_by_broker: bool
+    ask: Callable[[], bool]
+
+    @cached_property
+    def stamped_by_broker(self) -> bool:
+        """It is asked only once a record claims so, as the embedded broker cannot answer."""
+        return self.ask()
 
 
 def _positions(reader: Reader) -> Positions:

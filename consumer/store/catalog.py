@@ -108,7 +108,7 @@ class Catalog:
         return after.listed  # type: ignore[return-value]
 
     def announce(self, name: str) -> None:
-        """Have every serving worker read the campaign again before it next selects from it."""
+        """Have every serving worker read the campaign again, at once."""
         with self._server.holding(self._meta) as redis:
             redis.publish(self._channel, name)
 

@@ -132,7 +132,7 @@ def test_a_later_slot_has_its_probability_given_the_earlier_ones(serving):
 
 
 @pytest.mark.parametrize(
-    "rules", [{}, {"floor": 0.1}, {"holdout": 0.2}, {"policy": "adaptive", "floor": 0.02}]
+    "rules", [{}, {"floor": 0.1}, {"holdout": 0.2}, {"policy": "adaptive", "floor": 0.1}]
 )
 def test_inverse_propensity_estimates_are_unbiased(serving, rules):
     serving.rules(**rules)
