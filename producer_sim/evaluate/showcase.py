@@ -11,14 +11,14 @@ from producer_sim.feature_worlds import FEATURE_WORLDS, Audience
 from producer_sim.report import Curve, Preferences
 
 WORLD, FEATURE = "by-device", "device"
-_DELAY = 2000
-"""Longer than the world's own, to keep the demo quick."""
+_ROUNDS, _DELAY = 1_000_000, 10_000
+"""Both are longer than the world's own, so that the rarest device has traffic to learn from."""
 _NEXT_VISITORS = 100_000
 
 
 def showcase(seed: int = 0) -> Preferences:
     world = FEATURE_WORLDS[WORLD]
-    plan, features = Plan(world.rounds, 1, _DELAY, seed), tuple(world.features)
+    plan, features = Plan(_ROUNDS, 1, _DELAY, seed), tuple(world.features)
     audience, _, rng = run_of(world, plan, 0)
     learner, by_features = _played("adaptive", "adaptive + features", plan)
     _, plain = _played("thompson", "thompson", plan)
@@ -27,7 +27,7 @@ def showcase(seed: int = 0) -> Preferences:
     shares = learner.choose(contexts, visitors, rng) / visitors[:, None]
     assert learner.model
     alpha, beta = learner.model.beliefs(audience.values)
-    most = world.rounds * float(audience.shares @ audience.rates.max(axis=1))
+    most = _ROUNDS * float(audience.shares @ audience.rates.max(axis=1))
     return Preferences(
         world=WORLD,
         feature=FEATURE,
@@ -37,7 +37,7 @@ def showcase(seed: int = 0) -> Preferences:
         learned_rates=_by_value(audience, column, (alpha / (alpha + beta))[:, :-1]),
         shares=_by_value(audience, column, shares),
         importance=dict(zip(features, learner.model.importance.tolist(), strict=True)),
-        curves=[by_features, plain, Curve("best possible", [world.rounds], [most], reference=True)],
+        curves=[by_features, plain, Curve("best possible", [_ROUNDS], [most], reference=True)],
         delay=_DELAY,
     )
 
