@@ -123,7 +123,8 @@ def oauth_login(kafka_login):
 def test_oauth_outlives_its_tokens_and_its_endpoint(
     kafka_client, oauth_login, issuer, redis_server, start_worker, cleanup
 ):
-    endpoint = cleanup.enter_context(TokenEndpoint(issuer, lifetime_s=3))
+    # Much shorter tokens leave a busy librdkafka too little time to log in again.
+    endpoint = cleanup.enter_context(TokenEndpoint(issuer, lifetime_s=8))
     env = with_campaign(redis_server.settings | oauth_login(endpoint))
     adlever, settings = Adlever(env), Settings.load(env)
     adlever("init", "--partitions", "1")
