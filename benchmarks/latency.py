@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.bench import Bench
 from benchmarks.open_loop import REQUESTS_PER_S, sending
 from benchmarks.service import KAFKA_CLIENTS, Service, warmed
-from benchmarks.sheet import Figures, Sheet, require
+from benchmarks.sheet import Figures, Sheet, require, seconds_until
 from benchmarks.topics import EventTopics, Publisher
 from benchmarks.traffic import Record, Shape
 from benchmarks.usage import Reading, cpu_s, on_cores
@@ -24,7 +24,7 @@ from consumer.views.reader import Reader
 from producer_sim.stack import Process, RedisServer, Worker, free_port
 from producer_sim.stack.process import HOST
 
-_TIMEOUT_S = 5
+_TIMEOUT_S, _POLL_S = 5, 0.0005
 _APART = "HTTP, on a core apart"
 _ROUTES = {"one Redis": 4, "two Redis": 2, "HTTP": 2, _APART: 2}
 """How requests reach the worker, and the target for p99 beside ingest over p99 when idle."""
@@ -204,7 +204,9 @@ def _click_delays(service: Service, campaign: str, clicks: int) -> list[float]:
     ids = [f"{campaign}-{number}" for number in range(2 * clicks)]
     publisher.send(_record(id=id, campaign=campaign, ad="ab"[n % 2]) for n, id in enumerate(ids))
     publisher.flush()
-    _await(lambda: Reader(service.store).counts(campaign).impressions.sum() == len(ids))
+    seconds_until(
+        lambda: Reader(service.store).counts(campaign).impressions.sum() == len(ids), _POLL_S
+    )
     delays_s = []
     with Client(service.settings) as client:
 
@@ -218,17 +220,9 @@ def _click_delays(service: Service, campaign: str, clicks: int) -> list[float]:
             require(not reflected(), "the probability moved before the click")
             publisher.send([_record(id=id)])
             publisher.flush()
-            delays_s.append(_await(reflected))
+            delays_s.append(seconds_until(reflected, _POLL_S))
     return delays_s
 
 
 def _record(**event: str) -> Record:
     return "ad" not in event, event["id"].encode(), json.dumps(event).encode()
-
-
-def _await(condition: Callable[[], object]) -> float:
-    started_s = time.perf_counter()
-    while not condition():
-        require(time.perf_counter() < started_s + 30, "an event had no effect in 30 s")
-        time.sleep(0.0005)
-    return time.perf_counter() - started_s

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from statistics import median
@@ -21,6 +22,14 @@ def require(condition: object, failure: str) -> None:
     """Fail the benchmark: the speed of a wrong answer is no result."""
     if not condition:
         raise AdleverError(failure)
+
+
+def seconds_until(condition: Callable[[], object], poll_s: float = 0.005) -> float:
+    started_s = time.perf_counter()
+    while not condition():
+        require(time.perf_counter() < started_s + 30, "an event had no effect in 30 s")
+        time.sleep(poll_s)
+    return time.perf_counter() - started_s
 
 
 @dataclass

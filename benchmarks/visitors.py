@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -14,7 +14,7 @@ from statistics import median
 from benchmarks.bench import Bench
 from benchmarks.load import Load
 from benchmarks.service import Service
-from benchmarks.sheet import Figures, Sheet, require
+from benchmarks.sheet import Figures, Sheet, require, seconds_until
 from benchmarks.topics import EventTopics, Publisher
 from benchmarks.traffic import Shape
 from consumer.campaigns import Rules
@@ -139,7 +139,7 @@ def _click_delays(served: _Served, duration_s: float, in_flight: int) -> Figures
     publisher.send((False, each["id"].encode(), json.dumps(each).encode()) for each in events)
     publisher.flush()
     reader, delays_ms = Reader(service.store), []
-    _seconds_until(
+    seconds_until(
         lambda: (
             sum(reader.counts(served.campaign).by_ad().get(ad, (0,))[0] for ad in ads) == len(ids)
         )
@@ -159,17 +159,9 @@ def _click_delays(served: _Served, duration_s: float, in_flight: int) -> Figures
             require(not reflected(), "the probability moved before the click")
             publisher.send([(True, id.encode(), json.dumps({"id": id}).encode())])
             publisher.flush()
-            delays_ms.append(1000 * _seconds_until(reflected))
+            delays_ms.append(1000 * seconds_until(reflected))
             if time.monotonic() > until_s:
                 break
         rate = loaded.result()["replies/s"]
     figures = {"median ms": median(delays_ms), "longest ms": max(delays_ms)}
     return figures | {"clicks": len(delays_ms), "replies/s": rate}
-
-
-def _seconds_until(condition: Callable[[], bool]) -> float:
-    started_s = time.perf_counter()
-    while not condition():
-        require(time.perf_counter() < started_s + 30, "an event had no effect in 30 s")
-        time.sleep(0.005)
-    return time.perf_counter() - started_s

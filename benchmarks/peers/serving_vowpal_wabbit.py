@@ -4,16 +4,14 @@ Arguments: the channel, and the ads as JSON. It parses each ad and each context 
 never learns, which costs a prediction the same as if it had.
 """
 
-import os
 import sys
 from functools import cache
 from random import choices
+from typing import Any
 
 import orjson
-from redis import Redis
+from transport import serve
 from vowpalwabbit import Example, Workspace
-
-REPLIES_A_PIPELINE = 128
 
 
 def main(channel: str, names: str) -> None:
@@ -25,24 +23,12 @@ def main(channel: str, names: str) -> None:
     def examples(*context: tuple[str, str]) -> list[Example]:
         return [Example(model, "shared |U " + " ".join(map("=".join, context))), *actions]
 
-    redis = Redis.from_url(os.environ["ADLEVER_REDIS_URL"])
-    requests, replies = redis.pubsub(ignore_subscribe_messages=True), redis.pipeline(False)
-    requests.subscribe(channel)
-    while True:
-        message = requests.get_message(timeout=0 if len(replies) else None)
-        if message:
-            request = orjson.loads(message["data"])
-            chances = model.predict(examples(*request["context"].items()))
-            (won,) = choices(places, chances)
-            selection = {"id": os.urandom(12).hex(), "ad": ads[won], "probability": chances[won]}
-            reply = {
-                "request_id": request["request_id"],
-                "campaign": request["campaign"],
-                "selections": [selection],
-            }
-            replies.publish(request["reply_to"], orjson.dumps(reply))
-        if not message or len(replies) == REPLIES_A_PIPELINE:
-            replies.execute()
+    def choose(request: dict[str, Any]) -> tuple[str, float]:
+        chances = model.predict(examples(*request["context"].items()))
+        (won,) = choices(places, chances)
+        return ads[won], chances[won]
+
+    serve(channel, choose)
 
 
 if __name__ == "__main__":
