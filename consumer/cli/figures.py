@@ -38,7 +38,9 @@ def figures_under(
     """Where it can, it reads the ledger once for both, so that new events are no difference."""
     reader, holds = Reader(store), store.reviews.holds([name]).get(name, {})
     history = reader.history(name, before)
-    past = Reader(store, lift=False, past=True).sums({name: before})[name].past
+    past = None
+    if "adaptive" in (before.campaign.rules.policy, after.campaign.rules.policy):
+        past = Reader(store, lift=False, past=True).sums({name: before})[name].past
     figures = _figures(history, past, before, holds)
     if after.reset_ms > before.reset_ms:
         history, holds = History([], NO_ROWS), {}

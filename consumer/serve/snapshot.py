@@ -121,7 +121,7 @@ class Snapshot:
             for held_out in (sides if index.active_ads else ())
         ]
         """The lottery among the active ads, for the policy's side and for the holdout's."""
-        if len(self._active) == 1 and len(index.active) <= _COMPACT_ADS:
+        if odds is None and len(self._active) == 1 and len(index.active) <= _COMPACT_ADS:
             each, cumulative, _ = self._active[0].chances
             outcomes = tuple(chain(*zip(index.active_ads, each.tolist(), strict=True)))
             self._compact = array("d", cumulative), outcomes
