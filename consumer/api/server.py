@@ -20,7 +20,7 @@ from consumer.errors import HaltError, InputError, UnavailableError
 from consumer.metrics.recorder import Recorder
 from consumer.settings import Settings
 from consumer.store import Store
-from consumer.store.features import PERIOD_S, Features
+from consumer.store.features import PERIOD_S
 
 log = structlog.get_logger()
 
@@ -65,7 +65,7 @@ class _Api:
     def _watch_store(self, app: App) -> None:
         """A process that has never read Redis has nothing to serve. One that has stays ready."""
         store = Store(self._settings, _REDIS_TIMEOUT_S)
-        features = Features(store.server, store.namespace)
+        features = store.features()
         while not self._stop.is_set():
             try:
                 app.counted, app.features = store.layout(), features.by_campaign(fresh=True)

@@ -6,10 +6,11 @@ Delays are rows whose period is the day of the impression. Their `tally` is a bu
 
 import numpy as np
 
+from consumer import limits
 from consumer.ledger.periods import LENGTHS_S, Resolution
 from consumer.ledger.rows import Integers, Rows
 
-BUCKETS = 24
+BUCKETS = limits.DELAY_BUCKETS
 _DAY_S = int(LENGTHS_S[Resolution.DAY])
 _KEPT_DAYS = 15
 

@@ -3,9 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer import limits
 from consumer.policies.beta import FloatArray
 
-DELAY_BUCKETS = 24
+DELAY_BUCKETS = limits.DELAY_BUCKETS
 """Bucket 0 is under 1 s, and bucket k is from 2**(k-1) to 2**k seconds."""
 
 _BUCKETS = np.arange(DELAY_BUCKETS)

@@ -21,7 +21,7 @@ from consumer.store.journal import NONCE
 
 TALLIES_A_BOOK = 256
 _SMALL_SEGMENT = 64
-_SLOT_BYTES = 3
+SLOT_BYTES = 3
 
 
 class Segment(NamedTuple):
@@ -161,12 +161,12 @@ def split(rows: Rows, edges: Integers) -> Iterator[tuple[int, Rows]]:
 
 def slots_in(members: bytes) -> Integers:
     """`members` are slots end to end, and then a nonce."""
-    digits = np.frombuffer(members[:-NONCE], np.uint8).reshape(-1, _SLOT_BYTES)
+    digits = np.frombuffer(members[:-NONCE], np.uint8).reshape(-1, SLOT_BYTES)
     return np.asarray(digits @ np.array([1, 2**8, 2**16]))
 
 
 def slot_bytes(slot: int) -> bytes:
-    return slot.to_bytes(_SLOT_BYTES, "little")
+    return slot.to_bytes(SLOT_BYTES, "little")
 
 
 def _totals(rows: Rows) -> Rows:

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_128_digest
 
+from consumer.store.books import SLOT_BYTES
+from consumer.store.journal import LINE, SLOT_MASK
 from consumer.store.shard import BUCKETS_A_PART
 
 Events = NDArray[np.void]
@@ -26,8 +28,6 @@ _IMPLIED, _HOME, _MARK, _SHARD = slice(0, 2), slice(0, 4), slice(2, 9), slice(12
 _ENTRY = [*range(2, 9), *range(16, 22), *range(24, 28), 0, 0, 0]
 """The mark and the times, and three bytes for the slot."""
 _SHARED, _UNKNOWN, _CLICK = 1, 2, 4
-_LINE = np.dtype([("slot", "<u4"), ("second", "<u4"), ("count", "<u2")])
-_SLOT_BYTES, _SLOT_MASK = 3, 2**24 - 1
 _MAX_TS_MS = 2**47 - 1
 
 
@@ -71,15 +71,15 @@ def packed(events: Events, slots: NDArray[np.int64], unknown: NDArray[np.bool_])
     """
     raw, shown = _bytes(events), slots > 0
     entries = raw.take(_ENTRY, axis=1)
-    entries[:, -_SLOT_BYTES:] = slots.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :_SLOT_BYTES]
+    entries[:, -SLOT_BYTES:] = slots.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :SLOT_BYTES]
     flags = _shared(raw) * _SHARED + unknown * _UNKNOWN + ~shown * _CLICK
 
     seconds = np.maximum(np.minimum(events["ts_ms"] // 1000, events["arrival_s"]), 0)
     keys = (~unknown * 2**56 | slots << 32 | seconds) * shown
     # The key 0, which clicks have, is always there to take the number 0.
     keys, numbers, counts = np.unique(np.append(keys, 0), return_inverse=True, return_counts=True)
-    lines = np.empty(len(keys), _LINE)
-    lines["slot"], lines["second"], lines["count"] = keys >> 32 & _SLOT_MASK, keys, counts
+    lines = np.empty(len(keys), LINE)
+    lines["slot_and_kind"], lines["second"], lines["count"] = keys >> 32 & SLOT_MASK, keys, counts
 
     columns = raw[:, _HOME], raw[:, _MARK], entries, flags.astype(np.uint8)
     of_lines = numbers[:-1].astype("<u2"), lines[1:]

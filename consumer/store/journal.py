@@ -9,8 +9,8 @@ from consumer.ledger import delays
 from consumer.ledger.rows import Integers, Rows
 
 NONCE = 8
-_LINE = np.dtype([("slot_and_kind", "<u4"), ("second", "<u4"), ("count", "<u2")])
-_SLOT_BITS, _SLOT_MASK = 24, 2**24 - 1
+LINE = np.dtype([("slot_and_kind", "<u4"), ("second", "<u4"), ("count", "<u2")])
+_SLOT_BITS, SLOT_MASK = 24, 2**24 - 1
 _IMPRESSIONS, _CLICKS = range(2)
 """The kind of a line of clicks is `_CLICKS` plus the bucket of their delay."""
 
@@ -38,18 +38,18 @@ class Journal:
             self._lines, self._lines_before, self.start = bytearray(), [0], first
             self.mark = Mark(first, b"")
         else:
-            del self._lines[: self._line_at(start) * _LINE.itemsize]
+            del self._lines[: self._line_at(start) * LINE.itemsize]
             del self._lines_before[: start - self.start]
             self.start = start
         if entries:
-            sizes = ((len(entry) - NONCE) // _LINE.itemsize for entry in entries)
+            sizes = ((len(entry) - NONCE) // LINE.itemsize for entry in entries)
             self._lines_before += accumulate(sizes, initial=self._lines_before.pop())
             self._lines += b"".join([entry[NONCE:] for entry in entries])
             self.mark = Mark(first + len(entries), entries[-1][:NONCE])
 
     def slots(self) -> Integers:
         """The slots that have lines, in order."""
-        slots = self._table()["slot_and_kind"] & _SLOT_MASK
+        slots = self._table()["slot_and_kind"] & SLOT_MASK
         has_lines = np.zeros(slots.max(initial=0) + 1, bool)
         has_lines[slots] = True
         return np.flatnonzero(has_lines)
@@ -75,7 +75,7 @@ class Journal:
         lines = self._table()[: self._line_at(end)]
         numbers = np.zeros(slots.max(initial=0) + 2, np.int32)
         numbers[slots] = np.arange(1, len(slots) + 1)
-        found = numbers.take(lines["slot_and_kind"] & _SLOT_MASK, mode="clip")
+        found = numbers.take(lines["slot_and_kind"] & SLOT_MASK, mode="clip")
         if clicks:
             found *= lines["slot_and_kind"] >= _CLICKS << _SLOT_BITS
         places = np.flatnonzero(found)
@@ -90,7 +90,7 @@ class Journal:
         return [tally, *(column.astype(np.int64) for column in columns)]
 
     def _table(self) -> np.ndarray:
-        return np.frombuffer(self._lines, _LINE)
+        return np.frombuffer(self._lines, LINE)
 
     def _line_at(self, entry: int) -> int:
         return self._lines_before[max(0, entry - self.start)] - self._lines_before[0]

@@ -14,6 +14,7 @@ from consumer.ledger.history import History, combined
 from consumer.ledger.names import SEPARATOR
 from consumer.ledger.rows import NO_ROWS, Integers, Rows, concatenate
 from consumer.store.books import (
+    SLOT_BYTES,
     TALLIES_A_BOOK,
     Book,
     Segment,
@@ -29,7 +30,6 @@ from consumer.store.shard import Shard
 
 _CAMPAIGNS_A_CALL = 50
 _CACHED_TALLIES = 1_000_000
-_SLOT_BYTES = 3
 _RESET = b"\xfe"
 
 
@@ -165,7 +165,7 @@ class Ledger:
         """`stored` has each campaign's sets and new heads, as lua/read.lua returns them."""
         pairs = list(zip(last, stored, strict=True))
         sets = [
-            (members, known.ads.get(members[:_SLOT_BYTES], NO_MEMBERS))
+            (members, known.ads.get(members[:SLOT_BYTES], NO_MEMBERS))
             for known, (own, _) in pairs
             for _, _, members, _ in own
         ]
@@ -184,7 +184,7 @@ class Ledger:
         books = last.books | dict(zip(firsts, map(Book.parse, firsts, heads[1::2]), strict=True))
         known = _Known(stored=stored)
         for (closed_ms, undated, members, pages), own in zip(stored, ads, strict=True):
-            first = members[:_SLOT_BYTES]
+            first = members[:SLOT_BYTES]
             cells = cells_of(self.shard, pages, own, last.cells.get(first, NO_MEMBERS))
             known.ads[first], known.cells[first] = own, cells
             for _, names, slots in (own, cells) if pages else (own,):

@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from consumer.ledger.rows import Integers
-from consumer.store.books import TALLIES_A_BOOK, slot_bytes, slots_in
+from consumer.store.books import SLOT_BYTES, TALLIES_A_BOOK, slot_bytes, slots_in
 from consumer.store.journal import NONCE
 from consumer.store.shard import Shard
 
 _PAGE = np.dtype([("first", "V3"), ("size", "<u2"), ("nonce", f"V{NONCE}")])
-_SLOT_BYTES = 3
 _PAGES_A_CALL = 32
 
 
@@ -71,7 +70,7 @@ def cells_of(shard: Shard, stored: bytes, ads: Members, last: Members) -> Member
     ad_names = dict(zip(map(slot_bytes, ads.slots.tolist()), ads.names, strict=True))
     try:
         for cells in _pages(shard, firsts[same:].tolist(), pages["size"][same:].tolist()):
-            names += [ad_names[cell[:_SLOT_BYTES]] + cell[_SLOT_BYTES:] for cell in cells]
+            names += [ad_names[cell[:SLOT_BYTES]] + cell[SLOT_BYTES:] for cell in cells]
     except KeyError:
         raise ChangedError from None
     slots = (firsts[:, None] + np.arange(TALLIES_A_BOOK)).ravel()[: len(names)]

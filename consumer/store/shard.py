@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from redis.exceptions import ResponseError
 
+from consumer.ledger.names import SEPARATOR
 from consumer.partitions import Partition, Position
 from consumer.redis.server import Server
 from consumer.store.keys import ShardKeys
@@ -93,7 +94,7 @@ class Shard:
         with self.server.holding(self.keys.pooled) as redis:
             stored = redis.hgetall(self.keys.pooled)
         return {
-            campaign.decode(): [feature.decode() for feature in features.split(b"\xff")]
+            campaign.decode(): [feature.decode() for feature in features.split(SEPARATOR)]
             for campaign, features in stored.items()
         }
 
