@@ -26,12 +26,14 @@ class ShardKeys(NamedTuple):
     open: str
     closings: str
     closed: str
-    journal: str
     heads: str
     prefix: str
 
     def join_part(self, number: int) -> str:
         return f"{self.prefix}:join:{number}"
+
+    def journal_part(self, number: int) -> str:
+        return f"{self.prefix}:journal:{number}"
 
     def book(self, first_slot: int) -> str:
         return f"{self.prefix}:book:{first_slot}"

@@ -180,8 +180,29 @@ def test_a_read_that_a_rebuild_overtakes_goes_on_in_the_new_shards(counting, mon
 
 def test_a_lost_journal_is_damage_that_a_rebuild_can_name(counting, redis_server):
     counting.impressions([impression(0)])
-    redis_server.client().delete(counting.shards[0].keys.journal)
+    redis_server.client().delete(counting.shards[0].keys.journal_part(0))
     assert take_snapshot(counting.store, counting.store.layout()).damaged == ["home"]
+
+
+def test_a_journal_that_is_not_folded_spreads_over_keys(counting, redis_server):
+    def entries_by_key():
+        redis, pattern = redis_server.client(), f"{shard.keys.prefix}:journal:*"
+        return sorted(map(redis.hlen, redis.keys(pattern)))
+
+    def count(numbers):
+        for number in numbers:
+            counting.impressions([impression(number)])
+
+    (shard,) = counting.shards
+    count(range(600))
+    assert entries_by_key() == [88, 256, 256]
+    assert counting.counts() == {"a": (600, 0)}
+    counting.fold(T0_S)
+    assert entries_by_key() == []
+    count(range(600, 800))
+    assert counting.counts() == {"a": (800, 0)}
+    shard.drop()
+    assert entries_by_key() == []
 
 
 def test_a_negative_number_is_never_stored():

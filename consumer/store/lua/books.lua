@@ -5,8 +5,7 @@
 -- ARGV[3..]   for each book: its first slot; the nonce of its head, or nothing; its new head; the
 --             new segment, whose id is that head's nonce; the ids of the segments that it replaces
 
-local last = call('HGET', JOURNAL, tonumber(ARGV[1]) - 1)
-if sub(last or '', 1, NONCE) ~= ARGV[2] then return 0 end
+if (nonce_before(tonumber(ARGV[1])) or '') ~= ARGV[2] then return 0 end
 for i = 3, #ARGV, 5 do
   local head = call('HGET', HEADS, ARGV[i]) or ''
   local exists = call('HEXISTS', NAMES, ARGV[i]) + call('HEXISTS', PAGES, ARGV[i]) > 0

@@ -77,7 +77,7 @@ if campaigns ~= '' and plan.channel ~= '' then call('PUBLISH', plan.channel, cam
 set_all(POSITIONS, plan.to)
 store_buckets(joined)
 if lines ~= '' then
-  call('HSET', JOURNAL, state.journal_end, plan.nonce .. lines)
+  call('HSET', journal_key(state.journal_end), state.journal_end, plan.nonce .. lines)
   state.journal_end = state.journal_end + 1
   state.journal_lines = state.journal_lines + #lines / LINE_SIZE
 end

@@ -2,6 +2,11 @@
 
 local keys, buckets = { unpack(KEYS) }, tonumber(call('HGET', STATE, 'buckets')) or FIRST_BUCKETS
 for part = 0, (buckets - 1) / PART do keys[#keys + 1] = part_key(part) end
+local journal = call('HMGET', STATE, 'journal_start', 'journal_end')
+local start, stop = tonumber(journal[1]) or 0, tonumber(journal[2]) or 0
+for entry = start - start % JOURNAL_PART, stop, JOURNAL_PART do
+  keys[#keys + 1] = journal_key(entry)
+end
 for _, book in ipairs(call('HKEYS', HEADS)) do keys[#keys + 1] = book_key(book) end
 for _, page in ipairs(call('HKEYS', PAGES)) do keys[#keys + 1] = page_key(page) end
 for _, set in ipairs(call('HKEYS', CELL_SETS)) do keys[#keys + 1] = cells_key(set) end

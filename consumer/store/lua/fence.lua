@@ -1,10 +1,10 @@
 -- Stops counting into a shard in format 1, and gives its positions and state to this shard.
 -- Returns the time of the call that did so, or 0 if the old shard never counted or is deleted.
 --
--- KEYS[11..12]  the old shard's state and positions
+-- KEYS[10..11]  the old shard's state and positions
 -- ARGV[1]       the time in ms
 
-local OLD_STATE, OLD_POSITIONS = KEYS[11], KEYS[12]
+local OLD_STATE, OLD_POSITIONS = KEYS[10], KEYS[11]
 -- These describe the join's contents and the tallies, which are counted afresh as they move.
 local NOT_COPIED = { entries = 1, waiting = 1, last_slot = 1, sweep_cursor = 1, swept_s = 1 }
 

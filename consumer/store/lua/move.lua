@@ -2,10 +2,10 @@
 -- longer there is passed over. If an old worker has swept one since it was read, its expired
 -- entries come back until the next sweep.
 --
--- KEYS[11]  the old join
+-- KEYS[10]  the old join
 -- ARGV      for each bucket: its field; its entries, with their new slots; how many are waiting
 
-local OLD_JOIN = KEYS[11]
+local OLD_JOIN = KEYS[10]
 
 local stored = call('HMGET', STATE, 'entries', 'waiting')
 local entries, waiting, moved = tonumber(stored[1]) or 0, tonumber(stored[2]) or 0, false

@@ -14,11 +14,13 @@ if call('HLEN', POSITIONS) == 0 then return end
 
 local stored = call('HMGET', STATE, 'journal_start', 'journal_end', 'heads_version')
 local start, stop, from = tonumber(stored[1]) or 0, tonumber(stored[2]) or 0, tonumber(ARGV[2])
-if sub(call('HGET', JOURNAL, from - 1) or '?', 1, NONCE) ~= ARGV[3] then from = start end
+if nonce_before(from) ~= ARGV[3] then from = start end
 -- A Redis that went back in time may again have entries that the reader has dropped.
 if start < tonumber(ARGV[1]) then from = start end
-local numbers = {}
-for number = from, stop - 1 do numbers[#numbers + 1] = number end
+local entries = {}
+for number = from, stop - 1 do
+  entries[#entries + 1] = call('HGET', journal_key(number), number)
+end
 
 local function set(closed_ms, undated, members)
   return { closed_ms, undated, members, call('HGET', CELL_SETS, sub(members, 1, SLOT)) or '' }
@@ -53,4 +55,4 @@ for i = 4, #ARGV, 4 do
   if open then sets[#sets + 1] = set(0, 0, open) end
   campaigns[#campaigns + 1] = { sets, version == ARGV[i + 2] and {} or new_heads(sets, ARGV[i + 3]) }
 end
-return { start, from, get_all(JOURNAL, numbers), version or '', campaigns }
+return { start, from, entries, version or '', campaigns }

@@ -17,14 +17,12 @@ local OPEN = KEYS[5]
 local CLOSINGS = KEYS[6]
 -- Hash: the first slot of a closed set -> its members.
 local CLOSED = KEYS[7]
--- Hash: number -> a nonce, then what one batch added to the counts.
-local JOURNAL = KEYS[8]
 -- Hash: the first slot of a book -> its head, which starts with a nonce. A book is the folded
 -- history of BOOK tallies of one set.
-local HEADS = KEYS[9]
+local HEADS = KEYS[8]
 -- The last key never exists, so a Cluster runs no script while it moves the shard's slot. That
 -- makes it safe to use keys that are not declared. Their names are this one's, and then a suffix.
-local PREFIX = KEYS[10]
+local PREFIX = KEYS[9]
 
 local call, sub, find, pack, peek = redis.call, string.sub, string.find, struct.pack, struct.unpack
 
@@ -32,6 +30,12 @@ local call, sub, find, pack, peek = redis.call, string.sub, string.find, struct.
 -- and each part holds PART buckets.
 local PART = 4096
 local function part_key(number) return string.format('%s:join:%d', PREFIX, number) end
+-- Hash: an entry's number -> a nonce, then what one batch added to the counts. Each part of the
+-- journal holds JOURNAL_PART entries, so that no key grows while folding is held up.
+local JOURNAL_PART = 256
+local function journal_key(entry)
+  return string.format('%s:journal:%d', PREFIX, math.floor(entry / JOURNAL_PART))
+end
 -- Hash: a segment's id -> its rows.
 local BOOK = 256
 local function book_key(slot) return string.format('%s:book:%d', PREFIX, (peek('<I3', slot))) end
@@ -107,6 +111,12 @@ local function set_all(key, values)
   end
   call_in_pieces('HSET', key, set)
   call_in_pieces('HDEL', key, empty)
+end
+
+-- Returns the nonce of the journal's entry before this number, or nothing if it is not there.
+local function nonce_before(stop)
+  local entry = call('HGET', journal_key(stop - 1), stop - 1)
+  return entry and sub(entry, 1, NONCE)
 end
 
 -- Returns the slots among a set's members: all, or the first of each `step`.

@@ -5,17 +5,17 @@
 -- ARGV[3..]   for each book that holds any of their lines: its first slot, and its head's nonce
 
 local stop, LINE_SIZE = tonumber(ARGV[1]), 10
-if sub(call('HGET', JOURNAL, stop - 1) or '?', 1, NONCE) ~= ARGV[2] then return 0 end
+if nonce_before(stop) ~= ARGV[2] then return 0 end
 for i = 3, #ARGV, 2 do
   if sub(call('HGET', HEADS, ARGV[i]) or '', 1, NONCE) ~= ARGV[i + 1] then return 0 end
 end
 
 local stored = call('HMGET', STATE, 'journal_start', 'journal_lines')
-local lines, numbers = tonumber(stored[2]), {}
+local lines = tonumber(stored[2])
 for number = tonumber(stored[1]) or 0, stop - 1 do
-  numbers[#numbers + 1] = number
-  lines = lines - (call('HSTRLEN', JOURNAL, number) - NONCE) / LINE_SIZE
+  local key = journal_key(number)
+  lines = lines - (call('HSTRLEN', key, number) - NONCE) / LINE_SIZE
+  call('HDEL', key, number)
 end
-call_in_pieces('HDEL', JOURNAL, numbers)
 set_all(STATE, { journal_start = stop, journal_lines = lines })
 return 1
