@@ -22,6 +22,8 @@ POLICIES: tuple[Policy, ...] = get_args(Policy)
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Shape = Annotated[float, Meta(ge=0.01, le=1e12)]
+_Price = Annotated[float, Meta(ge=0, le=1e9)]
+_Maximum = Annotated[int, Meta(ge=1, le=10**15)]
 
 
 class _Decision(Struct, frozen=True, omit_defaults=True):
@@ -42,6 +44,14 @@ class Ad(_Decision, frozen=True):
     state: State = "active"
     prior: Prior | None = None
     """Overrides the campaign's prior."""
+    price: _Price = 0.0
+    """What a click on it earns, in the unit of the conversions' values."""
+    start: str | None = None
+    """The time from which it is served, in RFC 3339."""
+    end: str | None = None
+    """The time from which it is no longer served."""
+    max_impressions: _Maximum | None = None
+    max_clicks: _Maximum | None = None
 
 
 def _check_features(features: tuple[str, ...]) -> None:
@@ -71,6 +81,8 @@ class Rules(_Decision, frozen=True):
     """The share of requests that is served uniformly, to measure lift against."""
     features: tuple[str, ...] = ()
     """The keys of a context that impressions are counted by, and that `adaptive` chooses by."""
+    sticky: bool = False
+    """Whether a request with a `user` gets the same ad each time, while the chances stay."""
 
     def __post_init__(self) -> None:
         _check_features(self.features)

@@ -114,7 +114,7 @@ class Scenario:
         if self.is_plain and not self.unused_priors:
             return {"policies": plain}
         rules = msgspec.structs.asdict(self.rules)
-        del rules["policy"]
+        del rules["policy"], rules["sticky"]
         rules |= {"ad_priors": self.priors, "unused_priors": self.unused_priors, "pace": self.pace}
         return {
             "rules": msgspec.to_builtins(rules),
