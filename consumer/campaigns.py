@@ -17,8 +17,10 @@ DEFAULT_CAMPAIGN = "default"
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
 Policy = Literal["thompson", "ucb", "uniform", "adaptive"]
+Goal = Literal["clicks", "conversions", "value"]
 State = Literal["active", "paused", "retired"]
 POLICIES: tuple[Policy, ...] = get_args(Policy)
+GOALS: tuple[Goal, ...] = get_args(Goal)
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Shape = Annotated[float, Meta(ge=0.01, le=1e12)]
@@ -83,6 +85,8 @@ class Rules(_Decision, frozen=True):
     """The keys of a context that impressions are counted by, and that `adaptive` chooses by."""
     sticky: bool = False
     """Whether a request with a `user` gets the same ad each time, while the chances stay."""
+    goal: Goal = "clicks"
+    """What the policy earns the most of. `value` is clicks' prices plus conversions' values."""
 
     def __post_init__(self) -> None:
         _check_features(self.features)

@@ -7,12 +7,13 @@ import click
 import msgspec
 from msgspec.structs import asdict
 
-from consumer.campaigns import Campaign, Prior, Rules
+from consumer.campaigns import GOALS, Campaign, Prior, Rules
 from consumer.errors import InputError
 
 _NONE = {"none", "off", "0"}
 _SHARE = click.FloatRange(0, 1)
 _OPTIONS = [
+    click.option("--goal", type=click.Choice(GOALS), help="What to earn the most of."),
     click.option("--prior", metavar="ALPHA,BETA", help="A Beta prior of your own, or none."),
     click.option(
         "--half-life", metavar="TIME", help="How fast evidence fades, such as 7d, or none."

@@ -197,6 +197,7 @@ def test_every_output_names_the_rules_and_flags_override_the_file(certain, tmp_p
         "unproven_cap": 1,
         "features": [],
         "holdout": 0.2,
+        "goal": "clicks",
         "ad_priors": {"good": {"alpha": 3, "beta": 1}},
         "unused_priors": ["gone"],
         "pace": None,
