@@ -14,6 +14,9 @@ DELAY_BUCKETS = 24
 FEATURES = 8
 FEATURE_NAME_LENGTH = 64
 FEATURE_VALUE_LENGTH = 64
+VALUE = 10**10
+VALUE_DECIMALS = 4
+TOTAL_VALUE = 9 * 10**14
 
 # These hold for each campaign. Its history always keeps the newest entry, however large.
 EXCLUSIONS = 100

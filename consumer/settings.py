@@ -16,14 +16,20 @@ from consumer.wire.fields import Fields
 
 
 def _setting(
-    default: str, parse: Callable[[str], Any], about: str, *, secret: bool = False, name: str = ""
+    default: str,
+    parse: Callable[[str], Any],
+    about: str,
+    *,
+    secret: bool = False,
+    name: str = "",
+    unset: Any = None,
 ) -> Any:
-    """Declare a setting. An empty default makes it optional: None unless it is given.
+    """Declare a setting. An empty default makes it optional: `unset` unless it is given.
 
     `name` is what users call it, where that is not the field's name.
     """
     metadata = {"default": default, "parse": parse, "about": about, "secret": secret, "name": name}
-    return dataclasses.field(metadata=metadata, repr=not secret)
+    return dataclasses.field(metadata=metadata | {"unset": unset}, repr=not secret)
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -185,6 +191,13 @@ class Settings:
     clicks_topics: tuple[str, ...] = _setting(
         "ad-clicks", _topics, "Where clicks arrive: topic,topic", name="clicks_topic"
     )
+    conversions_topics: tuple[str, ...] = _setting(
+        "",
+        _topics,
+        "Where conversions arrive, if they are counted: topic,topic",
+        name="conversions_topic",
+        unset=(),
+    )
     dead_letters_topic: str = _setting("ad-dead-letters", _topic, "Where refused records go")
     fields: Fields = _setting("id=id", Fields.parse, "Your events' field names: ad=creative.id,...")
     schema_registry_url: str | None = _setting(
@@ -197,6 +210,9 @@ class Settings:
     )
     window_ms: int = _setting(
         "1h", _duration_ms("1s", "366d"), "How far a click may be from its impression"
+    )
+    conversion_window_ms: int = _setting(
+        "7d", _duration_ms("1s", "366d"), "How far a conversion may be from its impression"
     )
     shards: int = _setting("1", _number(limits.SHARDS), "Parts to spread over a Redis Cluster")
     waiting_clicks: int = _setting(
@@ -223,6 +239,8 @@ class Settings:
     def __post_init__(self) -> None:
         if self.dead_letters_topic in self.topics:
             raise InputError("ADLEVER_DEAD_LETTERS_TOPIC must differ from the topics of events")
+        if self.conversions_topics:
+            self.fields.check_conversions()
         self._check_kafka_login()
         if self.requests_redis_password and not self.requests_redis_url:
             raise InputError("ADLEVER_REQUESTS_REDIS_PASSWORD needs ADLEVER_REQUESTS_REDIS_URL")
@@ -279,9 +297,15 @@ class Settings:
         return -(-self.window_ms // 1000)
 
     @property
+    def conversion_window_s(self) -> int:
+        """Rounded up."""
+        return -(-self.conversion_window_ms // 1000)
+
+    @property
     def topics(self) -> list[str]:
         """The topics that hold events, those of impressions first."""
-        return list(dict.fromkeys([*self.impressions_topics, *self.clicks_topics]))
+        kinds = *self.impressions_topics, *self.clicks_topics, *self.conversions_topics
+        return list(dict.fromkeys(kinds))
 
     @property
     def impressions_topic(self) -> str:
@@ -291,6 +315,16 @@ class Settings:
     @property
     def clicks_topic(self) -> str:
         return self.clicks_topics[0]
+
+    @property
+    def conversions_topic(self) -> str | None:
+        """None while conversions are off."""
+        return next(iter(self.conversions_topics), None)
+
+    def is_shared(self, topic: str) -> bool:
+        """Whether it holds more than one kind of event, so that each record must say its kind."""
+        kinds = self.impressions_topics, self.clicks_topics, self.conversions_topics
+        return sum(topic in own for own in kinds) > 1
 
 
 def public_name(spec: dataclasses.Field[Any]) -> str:
@@ -316,7 +350,7 @@ def _read(
             if not (text := Path(path).read_text("utf-8-sig").rstrip("\r\n")):
                 raise InputError("the file is empty")
         elif not (text := env.get(source) or spec.metadata["default"]):
-            return None
+            return spec.metadata["unset"]
         return spec.metadata["parse"](text)
     except OSError as error:
         raise InputError(f"{source}: {error.strerror}") from None

@@ -77,9 +77,10 @@ def _figures(
 ) -> Figures:
     """`past` gives only the delays, and how far clicks are read."""
     now_s, lens = time.time(), Lens.of(record, lift=False)
-    sums = lens.add_up(*history, now_s)
+    sums = lens.add_up(history.names, history.rows, now_s)
+    sums = replace(sums, orders=lens.included_orders(history.names, history.orders))
     if history.names and record.campaign.rules.policy == "adaptive":
-        parts = [(0, lens.dated(*history, now_s))]
+        parts = [(0, lens.dated(history.names, history.rows, now_s))]
         sums = replace(sums, past=past._replace(parts=parts) if past else Past(parts, [], now_s))
     counts = Counts(record, sums, now_s, holds=holds)
     ads = {

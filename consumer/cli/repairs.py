@@ -41,7 +41,7 @@ def exclude(
         raise InputError("say what to exclude with --since, --until or both")
     asked, store = parse_span(since, until), Store(settings)
     record = existing_record(store, campaign)
-    names, rows = Reader(store).history(campaign, record)
+    names, rows, _ = Reader(store).history(campaign, record)
     known = AdIndex(record, names, set()).row_of.keys() | record.merges.keys()
     for ad in sorted(set(ads) - known):
         raise no_such_ad(ad)

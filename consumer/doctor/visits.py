@@ -49,7 +49,7 @@ def sampled_visits(
 
 def counted_values(store: Store, campaign: str, requested: Summary) -> dict[str, Counter[str]]:
     """For each feature, the impressions with each value since requests began to give one."""
-    names, rows = Reader(store).history(campaign, store.catalog.record(campaign))
+    names, rows, _ = Reader(store).history(campaign, store.catalog.record(campaign))
     contexts = list(map(values_in, names))
     found: dict[str, Counter[str]] = defaultdict(Counter)
     for feature, asked in requested.features.items():

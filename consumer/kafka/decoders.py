@@ -17,6 +17,7 @@ def decoders(settings: Settings) -> dict[str, EventDecoder]:
             settings.fields,
             impressions=topic in settings.impressions_topics,
             clicks=topic in settings.clicks_topics,
+            conversions=topic in settings.conversions_topics,
             schemas=registry,
         )
         for topic in settings.topics

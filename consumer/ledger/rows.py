@@ -45,7 +45,7 @@ class Rows(NamedTuple):
             return self
         keys = (self.start_s << 3 | self.resolution) << 24 | self.tally
         order = keys.argsort(kind="stable")
-        firsts = _firsts(keys[order])
+        firsts = firsts_of(keys[order])
         sums = np.array([np.add.reduceat(column[order], firsts) for column in self.sums])
         filled = sums.any(axis=0)
         kept = order[firsts[filled]]
@@ -53,7 +53,7 @@ class Rows(NamedTuple):
 
     def runs(self) -> tuple["Rows", Integers]:
         """Return the first row of each run with the same period, and the runs' lengths."""
-        firsts = _firsts(self.start_s << 3 | self.resolution)
+        firsts = firsts_of(self.start_s << 3 | self.resolution)
         return self.where(firsts), np.diff(firsts, append=self.size)
 
     def by_tally(self, tallies: int, weights: Any = None) -> NDArray[np.float64]:
@@ -75,7 +75,7 @@ def encode(rows: Rows) -> bytes:
 
     Raises ValueError on a negative number.
     """
-    firsts = _firsts(rows.start_s << 3 | rows.resolution)
+    firsts = firsts_of(rows.start_s << 3 | rows.resolution)
     columns = rows._asdict() | {name: getattr(rows, name)[firsts] for name in _PERIOD}
     columns["first"] = firsts
     return msgspec.msgpack.encode({name: _narrowed(name, own) for name, own in columns.items()})
@@ -98,7 +98,7 @@ def _narrowed(name: str, column: Integers) -> tuple[str, bytes]:
     return kind.str, column.astype(kind).tobytes()
 
 
-def _firsts(keys: Integers) -> Integers:
+def firsts_of(keys: Integers) -> Integers:
     """Where each run of equal keys begins."""
     begins = np.ones(len(keys), bool)
     np.not_equal(keys[1:], keys[:-1], out=begins[1:])

@@ -126,13 +126,13 @@ class Rebuild:
         ]
         new = combined(ledger.history([each]) for ledger, each in recounted)
         until_s = reconcile.kept_until_s(old.current, new, self.kept_until_s, int(time.time()))
-        kept = old.current.where(old.current.rows.start_s < until_s)
+        kept = old.current.where(lambda rows: rows.start_s < until_s)
         if kept.names:
             for ledger, each in recounted:
                 folding.drop_rows(ledger, each, until_s)
             closed_ms = max(int(time.time() * 1000), record.reset_ms + 1)
             folding.adopt(self._shards[0], campaign, kept, closed_ms)
-            new = new.where(new.rows.start_s >= until_s)
+            new = new.where(lambda rows: rows.start_s >= until_s)
         undated = old.undated(record)
         before, after = combined([old.current, *undated]), combined([kept, new, *undated])
         return Change.of(campaign, before, after, record.exclusions)

@@ -61,7 +61,7 @@ def kept_until_s(old: History, new: History, incomplete_until_s: int, now_s: int
 
 
 def _by_ad(history: History) -> dict[str, np.ndarray]:
-    names, rows = history
+    names, rows, _ = history
     totals: dict[str, np.ndarray] = {}
     for name, sums in zip(names, rows.by_tally(len(names)).astype(np.int64).T, strict=True):
         ad = ad_and_group(name)[0]
@@ -71,7 +71,7 @@ def _by_ad(history: History) -> dict[str, np.ndarray]:
 
 def _split(history: History, exclusions: Sequence[Exclusion]) -> tuple[Totals, Totals]:
     """Return what is excluded, and the rest."""
-    out = excluded(*history, exclusions)
+    out = excluded(history.names, history.rows, exclusions)
     left_out, rest = (
         Totals(*(int(n[own].sum()) for n in history.rows.sums)) for own in (out, ~out)
     )

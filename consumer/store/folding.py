@@ -86,7 +86,7 @@ def _new_set(closed_ms: int, undated: bool, names: list[bytes], slots: Integers)
 
 
 def _commonest_cells(history: History) -> list[bytes]:
-    names, rows = history
+    names, rows, _ = history
     ordered = (names[at] for at in (-rows.by_tally(len(names))[0]).argsort(kind="stable").tolist())
     cells = (name for name in ordered if name != plain_name(name))
     return list(islice(cells, 2 * limits.CELLS_PER_CAMPAIGN))

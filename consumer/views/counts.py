@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.campaigns import Prior
+from consumer.ledger.rows import Integers
 from consumer.policies import Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.fading import faded_priors
@@ -41,6 +42,20 @@ class Counts:
         self.latest_fit = last_fit
         """Its own once that is worked out, and until then the one to start from."""
         self.impressions, self.clicks = map(self._by_ad, sums.counts)
+
+    @property
+    def conversions(self) -> Integers:
+        return self._order_totals[0]
+
+    @property
+    def value(self) -> Integers:
+        """In `orders.UNITS`."""
+        return self._order_totals[1]
+
+    @cached_property
+    def _order_totals(self) -> tuple[Integers, Integers]:
+        orders = self.sums.orders
+        return orders.totals(self.index.rows[orders.tally], len(self.index.ads))
 
     @cached_property
     def odds(self) -> Odds:

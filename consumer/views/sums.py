@@ -1,13 +1,15 @@
 """Adds up a campaign's rows by tally, with its exclusions and its half-life."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.ledger import delays
 from consumer.ledger.names import ad_and_group
+from consumer.ledger.orders import NO_ORDERS, Orders
 from consumer.ledger.periods import Resolution, ends_s, within
 from consumer.ledger.rows import NO_ROWS, Rows, concatenate
 from consumer.policies.fading import remaining
@@ -31,9 +33,19 @@ class Sums:
     """The same counts by period, where they were asked for."""
     set_sizes: tuple[int, ...] = ()
     """The names are those of one set of tallies after another. A set grows only at its end."""
+    orders: Orders = NO_ORDERS
+    """Every credited conversion, after resets and exclusions. No half-life is applied."""
+    order_delays: NDArray[np.float64] = field(default_factory=lambda: np.zeros(delays.BUCKETS))
+    """Recent conversions by bucket of delay from their impression: see ledger/delays.py."""
+    orders_read_until_s: float | None = None
+    """Conversions that came later may still be waiting in Kafka. None if conversions are off."""
 
     def same_counts(self, other: "Sums") -> bool:
-        return self.names == other.names and np.array_equal(self.counts, other.counts)
+        return (
+            self.names == other.names
+            and np.array_equal(self.counts, other.counts)
+            and (self.orders is other.orders or np.array_equal(self.orders, other.orders))
+        )
 
 
 NO_SUMS = Sums([], np.zeros((2, 0)))
@@ -82,6 +94,11 @@ class Lens(NamedTuple):
         if sums.weights is None or not self.half_life_s:
             return sums.counts
         return sums.weights * remaining(now_s - sums.as_of_s, self.half_life_s)
+
+    def included_orders(self, names: list[bytes], orders: Orders) -> Orders:
+        if not self.exclusions:
+            return orders
+        return orders.where(~excluded(names, orders.as_rows(), self.exclusions))
 
     def _included(self, names: list[bytes], rows: Rows) -> Rows:
         return rows.where(~excluded(names, rows, self.exclusions)) if self.exclusions else rows

@@ -1,4 +1,4 @@
-"""Turns record values into columns of impressions and clicks, a batch at a time.
+"""Turns record values into columns of events, a batch at a time.
 
 Plain JSON is decoded in bulk. The records that this leaves are then parsed one by one, which
 reads framed records and looser JSON, and finds what is wrong with the rest.
@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer import limits
+from consumer.ledger.orders import NO_VALUE, UNITS
 from consumer.wire import bounds, paths
 from consumer.wire.documents import NoRegistry, Schemas, read_all
 from consumer.wire.fields import Fields
@@ -32,6 +33,14 @@ class Invalid(NamedTuple):
     message: str
 
 
+class Purchases(NamedTuple):
+    """What conversions have, and clicks do not."""
+
+    orders: list[str | None]
+    values: NDArray[np.int64]
+    """In `orders.UNITS`, or `orders.NO_VALUE`."""
+
+
 class Columns(NamedTuple):
     """The events of one kind. `rows` says which of the values each came from, in order."""
 
@@ -40,7 +49,9 @@ class Columns(NamedTuple):
     ts_ms: NDArray[np.float64]
     """NaN where there is no `ts`."""
     ads: list[tuple[str | int | None, str | int]] | None
-    """The campaign and ad of each impression, as sent. None for clicks."""
+    """The campaign and ad of each impression, as sent. None for the other kinds."""
+    purchases: Purchases | None = None
+    """None for any kind but conversions."""
 
 
 class Presence(NamedTuple):
@@ -86,20 +97,28 @@ class _Found:
 
 
 class EventDecoder:
-    """Reads one topic, which holds impressions, clicks or both. With both it is shared: it may
-    hold anything else too."""
+    """Reads one topic, which holds one kind of event or several. With several it is shared: it
+    may hold anything else too."""
 
     def __init__(
-        self, fields: Fields, *, impressions: bool, clicks: bool, schemas: Schemas | None = None
+        self,
+        fields: Fields,
+        *,
+        impressions: bool,
+        clicks: bool,
+        conversions: bool = False,
+        schemas: Schemas | None = None,
     ) -> None:
         self.schemas = schemas or NoRegistry()
-        self.shared = impressions and clicks
+        self.shared = impressions + clicks + conversions > 1
         self.shapes: dict[str, Shape] = {}
         """By the value that the kind field has for them."""
         if impressions:
             self.shapes[fields.impression_kind] = Shape(fields.impression)
         if clicks:
             self.shapes[fields.click_kind] = Shape(fields.click)
+        if conversions:
+            self.shapes[fields.conversion_kind] = Shape(fields.conversion)
         self._fields = fields
         self._kind_shape = Shape({"kind": fields.kind})
         self._kind_lookup = paths.lookup(fields.kind)
@@ -183,10 +202,12 @@ class EventDecoder:
     def _add_columns(
         self, shape: Shape, rows: Sequence[int], events: list[Any], decoded: Decoded
     ) -> None:
-        is_click = "ad" not in shape.fields
+        is_conversion = "order" in shape.fields
+        is_click = not is_conversion and "ad" not in shape.fields
         columns = {name: shape.column(name, events) for name in shape.fields}
         for name, column in columns.items():
-            if name not in REQUIRED and (mapped := self._fields.mapped_as(name, click=is_click)):
+            mapped = self._fields.mapped_as(name, click=is_click, conversion=is_conversion)
+            if mapped and name not in REQUIRED:
                 decoded.count_presence(mapped, column)
         if any(columns["ignore"]):
             kept = list(map(not_, columns["ignore"]))
@@ -194,10 +215,22 @@ class EventDecoder:
             rows = list(compress(rows, kept))
             columns = {name: list(compress(column, kept)) for name, column in columns.items()}
         if rows:
-            ads = None if is_click else list(zip(columns["campaign"], columns["ad"], strict=True))
+            ads = purchases = None
+            if is_conversion:
+                purchases = _purchases(columns["order"], columns["value"])
+            elif not is_click:
+                ads = list(zip(columns["campaign"], columns["ad"], strict=True))
             decoded.columns.append(
-                Columns(rows, _texts(columns["id"]), _epoch_ms(columns["ts"]), ads)
+                Columns(rows, _texts(columns["id"]), _epoch_ms(columns["ts"]), ads, purchases)
             )
+
+
+def _purchases(orders: list[Any], values: list[float | None]) -> Purchases:
+    """Up to the limit, a float is near enough to its decimals for rounding to find them."""
+    units = np.nan_to_num((np.array(values, float) * UNITS).round(), nan=NO_VALUE)
+    return Purchases(
+        [None if each is None else str(each) for each in orders], units.astype(np.int64)
+    )
 
 
 def _texts(ids: list[Any]) -> list[str]:

@@ -1,5 +1,6 @@
 """Our fields with their types, at the places where a user's records have them."""
 
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
@@ -22,6 +23,8 @@ REQUIRED = ("id", "ad")
 
 _TYPES: dict[str, Any] = {
     "id": Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int,
+    "order": Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)] | int | None,
+    "value": Annotated[float, Meta(ge=0, le=limits.VALUE)] | None,
     "campaign": Name | int | None,
     "ad": Name | int,
     "ts": Annotated[float, Meta(ge=0, le=MAX_TS)] | Annotated[datetime, Meta(tz=True)] | None,
@@ -111,7 +114,8 @@ def _extractor(fields: dict[str, Path]) -> Callable[[Any], Any]:
     """Return a function that copies the mapped values into objects whose keys are the steps."""
     name, path = next(iter(fields.items()))
     if not path:
-        return {"ts": _plain_ts, "ignore": _plain_flag}.get(name) or partial(_whole_text, name)
+        plain = {"ts": _plain_ts, "ignore": _plain_flag, "value": _plain_value}
+        return plain.get(name) or partial(_whole_text, name)
     groups = _by_first_step(fields)
     members = [(step, paths.step_lookup(step), _extractor(groups[step])) for step in groups]
     takes_array = all(paths.is_index(step) or step.startswith("[") for step in groups)
@@ -138,6 +142,22 @@ def _plain_ts(value: Any) -> Any:
             "milliseconds or seconds, or use the record's timestamp",
         )
     return _whole_text("ts", value)
+
+
+def _plain_value(value: Any) -> Any:
+    if type(value) is str:
+        fault = "is text; send a number, such as 49.9 without quotes"
+    elif type(value) not in (int, float):
+        return value
+    elif type(value) is float and not math.isfinite(value):
+        fault = "is not finite"
+    elif value < 0:
+        fault = "is negative; refunds are not counted"
+    elif value > limits.VALUE:
+        fault = f"is over the limit of {limits.VALUE:,}"
+    else:
+        return value
+    raise RefusalError("invalid_event", f"`$.value` {fault}")
 
 
 def _plain_flag(value: Any) -> Any:

@@ -25,7 +25,7 @@ T0_S = T0 // 1000
 
 
 def stored_periods(counting, campaign="home"):
-    names, rows = counting.reader.history(campaign, Record())
+    names, rows, _ = counting.reader.history(campaign, Record())
     columns = (column.tolist() for column in rows.summed())
     return {
         (campaign_and_ad(names[tally])[1], start_s, Resolution(resolution)): (shown, clicked)

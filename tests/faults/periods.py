@@ -38,7 +38,7 @@ class Span(NamedTuple):
 def stored_rows(reader: Reader, campaigns: Iterable[str]) -> list[Span]:
     found = []
     for campaign in campaigns:
-        names, rows = reader.history(campaign, Record())
+        names, rows, _ = reader.history(campaign, Record())
         ads = [name.split(b"\xff")[1].decode() for name in names]
         columns = rows.tally, rows.start_s, rows.resolution, rows.impressions, rows.clicks
         found += [

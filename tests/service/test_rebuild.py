@@ -81,7 +81,7 @@ class Site:
 
     def by_day(self):
         self.settle()
-        names, rows = Reader(self.store).history("home", self.store.catalog.record("home"))
+        names, rows, _ = Reader(self.store).history("home", self.store.catalog.record("home"))
         days = Counter()
         for tally, start_s, _, shown, clicked in zip(*(c.tolist() for c in rows), strict=True):
             days[ad_and_group(names[tally])[0], start_s // DAY_S, "impressions"] += shown

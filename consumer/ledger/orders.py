@@ -1,0 +1,95 @@
+"""Credited conversions and their value, by tally, period and size of order, held as columns."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from consumer import limits
+from consumer.ledger.rows import Integers, Rows, firsts_of
+
+UNITS = 10**limits.VALUE_DECIMALS
+"""Values are whole numbers of ten-thousandths."""
+NO_VALUE = -1
+"""Stands for the value of a conversion that gave none."""
+SIZES = 128
+"""Every size is below this."""
+_MOST_UNITS = limits.TOTAL_VALUE * UNITS
+
+
+class Orders(NamedTuple):
+    """A conversion counts in its impression's tally and period. Rows with the same key add up."""
+
+    tally: Integers
+    start_s: Integers
+    resolution: Integers
+    size: Integers
+    """0 where no value was given, 1 for a value of 0, and then two buckets to each doubling."""
+    conversions: Integers
+    value: Integers
+    """The exact sum, in `UNITS`."""
+
+    @property
+    def length(self) -> int:
+        """The number of rows."""
+        return len(self.tally)
+
+    def where(self, chosen: Any) -> "Orders":
+        """Return the rows that a mask, a slice or an array of indexes picks."""
+        return Orders(*(column[chosen] for column in self))
+
+    def summed(self) -> "Orders":
+        """Return one row for each period, tally and size, in that order."""
+        if not self.length:
+            return self
+        keys = (self.start_s << 3 | self.resolution) << 24 | self.tally
+        order = np.lexsort((self.size, keys))
+        firsts = np.union1d(firsts_of(keys[order]), firsts_of(self.size[order]))
+        sums = (_exact_sums(column[order], firsts) for column in (self.conversions, self.value))
+        return Orders(*self.where(order[firsts])[:4], *sums)
+
+    def totals(self, groups: Integers, count: int) -> tuple[Integers, Integers]:
+        """Return the conversions and the value of `count` groups. `groups` has each row's."""
+        order = groups.argsort(kind="stable")
+        firsts, totals = firsts_of(groups[order]), np.zeros((2, count), np.int64)
+        for total, column in zip(totals, (self.conversions, self.value), strict=True):
+            total[groups[order[firsts]]] = _exact_sums(column[order], firsts)
+        return totals[0], totals[1]
+
+    def as_rows(self) -> Rows:
+        """For what works on rows' periods, such as `periods.within`. The sizes are left out."""
+        return Rows(self.tally, self.start_s, self.resolution, self.conversions, self.value)
+
+
+NO_ORDERS = Orders(*np.zeros((len(Orders._fields), 0), np.int64))
+
+
+def concatenate(parts: Iterable[Orders]) -> Orders:
+    filled = [part for part in parts if part.length] or [NO_ORDERS]
+    return Orders(*map(np.concatenate, zip(*filled, strict=True))) if filled[1:] else filled[0]
+
+
+def single(tally: Integers, seconds: Integers, values: Integers) -> Orders:
+    """Return a row for each conversion. `values` are in `UNITS`, or `NO_VALUE`."""
+    zeros = np.zeros_like(tally)
+    return Orders(tally, seconds, zeros, size_of(values), zeros + 1, np.maximum(values, 0))
+
+
+def size_of(values: Integers) -> Integers:
+    """Size 2 + 2k starts at 2**k units, and size 3 + 2k at √2 times that."""
+    fractions, exponents = np.frexp(values)
+    return np.where(values > 0, 2 * exponents + (fractions > 0.5**0.5), values + 1).astype(np.int64)
+
+
+def format_value(units: int) -> str:
+    """Exactly, with two decimals or as many more as it needs."""
+    whole, fraction = divmod(units, UNITS)
+    return f"{whole:,}.{f'{fraction:0{limits.VALUE_DECIMALS}}'.rstrip('0'):0<2}"
+
+
+def _exact_sums(column: Integers, firsts: Integers) -> Integers:
+    """A sum stops at the limit, and so never overflows."""
+    if not len(column):
+        return column
+    roughly = np.add.reduceat(column.astype(float), firsts)
+    return np.where(roughly < _MOST_UNITS, np.add.reduceat(column, firsts), _MOST_UNITS)
