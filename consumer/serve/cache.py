@@ -12,6 +12,8 @@ from consumer.serve.snapshot import CacheBudget, Snapshot
 from consumer.views.counts import Counts
 from consumer.views.sums import Sums
 
+LARGE = 1000
+"""A campaign is large with more ads or tallies than this."""
 _CACHED_ADS = 300_000
 _OVERHEAD_ADS = 15
 _AD_BYTES, _TALLIES_AN_AD = 1000, 4
@@ -24,13 +26,18 @@ class Entry:
     """When a request last came. This alone is written by the thread that answers."""
     read_s: float = -math.inf
     spent_s: float = 0
-    """The processor time that the snapshot took to make."""
+    """The processor time that its last refresh took."""
     recheck_s: float = -math.inf
     """When the campaign's record is next to be read."""
 
     @property
     def record(self) -> Record:
         return self.snapshot.counts.record
+
+    @property
+    def is_large(self) -> bool:
+        index = self.snapshot.counts.index
+        return len(index.names) > LARGE or len(index.ads) > LARGE
 
     @property
     def size(self) -> int:
@@ -40,7 +47,7 @@ class Entry:
 
 
 class Cache:
-    """One thread changes it. Any may read `entries`."""
+    """One thread changes it. Any may read `entries`, and call `made`."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
@@ -51,25 +58,42 @@ class Cache:
     def is_roomy(self) -> bool:
         return self._size < _CACHED_ADS // 2
 
-    def put(self, name: str, record: Record, sums: Sums, holds: Mapping[str, Hold]) -> Entry:
-        """Swap in a new snapshot, unless it would be the same as the last."""
-        started_s = time.thread_time()
-        if (entry := self.entries.get(name)) is None:
-            counts = Counts(record, sums, time.time(), holds=holds)
-            entry = self.entries[name] = Entry(snapshot_of(name, counts, self._budget))
-            self._size += entry.size
-            return entry
-        last, edited = entry.snapshot, not is_same(record, entry.record)
-        record = record if edited else entry.record
-        counts = Counts(record, sums, time.time(), last.counts.index, holds, last.counts.fit)
-        if counts.differs_from(last.counts):
-            snapshot = snapshot_of(name, counts, self._budget, last)
-            # An edit must take effect at once, so it does not wait for the tables.
-            if not edited:
-                snapshot.warm_up_like(last)
+    def made(
+        self,
+        name: str,
+        record: Record,
+        sums: Sums,
+        holds: Mapping[str, Hold],
+        last: Snapshot | None,
+    ) -> Snapshot:
+        """Return the snapshot that follows `last`, which is itself if nothing has changed."""
+        if last is None:
+            return snapshot_of(name, Counts(record, sums, time.time(), holds=holds), self._budget)
+        edited = not is_same(record, last.counts.record)
+        record = record if edited else last.counts.record
+        counts = Counts(record, sums, time.time(), last.counts.index, holds, last.counts.latest_fit)
+        if not counts.differs_from(last.counts):
+            return last
+        snapshot = snapshot_of(name, counts, self._budget, last)
+        # An edit must take effect at once, so it does not wait for the tables.
+        if not edited:
+            snapshot.warm_up_like(last)
+        return snapshot
+
+    def provisional(self, last: Snapshot, record: Record, holds: Mapping[str, Hold]) -> Snapshot:
+        """Put an edit in force with the counts and the fits of `last`, which is quick."""
+        if is_same(record, last.counts.record) and last.counts.has_holds(holds):
+            return last
+        counts = last.counts.edited(record, time.time(), holds)
+        return snapshot_of(last.name, counts, self._budget, last, refit=False)
+
+    def put(self, snapshot: Snapshot) -> Entry:
+        if entry := self.entries.get(snapshot.name):
             self._size -= entry.size
-            entry.snapshot, entry.spent_s = snapshot, time.thread_time() - started_s
-            self._size += entry.size
+            entry.snapshot = snapshot
+        else:
+            entry = self.entries[snapshot.name] = Entry(snapshot)
+        self._size += entry.size
         return entry
 
     def trim(self) -> None:

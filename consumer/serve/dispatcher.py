@@ -176,7 +176,7 @@ class Dispatcher(Generic[_To]):
         """Tell the metrics and the refresher how things stand. Call it a few times a second."""
         now_s = time.monotonic()
         share = (time.thread_time() - self._worked_s) / (now_s - self._recorded_s or 1)
-        self._refresher.busy = share > _BUSY_SHARE
+        self._refresher.set_busy(share > _BUSY_SHARE)
         self._worked_s, self._recorded_s = time.thread_time(), now_s
         # Each campaign costs a series in the report, so many are reported less often.
         if now_s >= self._reported_s + min(len(self._served) * _REPORT_S_A_CAMPAIGN, _REPORT_S):

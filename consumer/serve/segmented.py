@@ -9,8 +9,11 @@ from collections.abc import Sequence
 from itertools import count, islice, repeat
 from typing import NamedTuple
 
+import numpy as np
+
 from consumer.policies import Odds
 from consumer.policies.beta import Shapes
+from consumer.policies.contest import Indices
 from consumer.policies.lottery import Chances, chances_of_rows
 from consumer.serve.demand import Demand, Row
 from consumer.serve.snapshot import OVERHEAD_ADS, CacheBudget, Dice, Order, Snapshot
@@ -56,18 +59,28 @@ class _OneContext(Snapshot):
 
 
 class SegmentedSnapshot(Snapshot):
-    """As a plain snapshot, it answers for a visitor of whom nothing is known."""
+    """As a plain snapshot, it answers for a visitor of whom nothing is known.
+
+    Without `refit` it keeps the model of `last`, or has none if the features have changed.
+    """
 
     def __init__(
-        self, name: str, counts: Counts, budget: CacheBudget, last: Snapshot | None = None
+        self, name: str, counts: Counts, budget: CacheBudget, last: Snapshot | None, refit: bool
     ) -> None:
         rules = counts.record.campaign.rules
         last = last if isinstance(last, SegmentedSnapshot) else None
         same = last and last.demand.features == rules.features
         self.demand: Demand = last.demand if last and same else Demand(rules.features)
         self._segments: Segments | None = None
+        self._columns: Indices | None = None
+        """Where the model has each ad, if it was fitted under another record."""
         if rules.policy == "adaptive" and counts.index.ads:
-            self._segments = counts.segments(last._segments if last else None)
+            earlier = last._segments if last else None
+            if refit:
+                self._segments = counts.segments(earlier)
+            elif earlier and same:
+                self._segments = earlier
+                self._columns = np.append(earlier.index.ads.rows_of(counts.index.ads), -1)
         self._chooses = bool(self._segments and self._segments.has_values)
         self._anyone: Key = (None,) * len(rules.features)
         self._ahead: dict[Key, _Worked] = {}
@@ -75,7 +88,7 @@ class SegmentedSnapshot(Snapshot):
         self._wanted: dict[Key, None] = {}
         odds = _in_row(counts.odds, self._draws([self._anyone]), 0) if self._chooses else None
         super().__init__(name, counts, budget, odds)
-        if self._chooses and self._active:
+        if self._chooses and self._active and refit:
             most = min(_AHEAD_CONTEXTS, _AHEAD_CELLS // len(counts.index.ads))
             self._ahead = self._work_out(self.demand.commonest(most))
         self._worked = dict(self._ahead)
@@ -174,7 +187,10 @@ class SegmentedSnapshot(Snapshot):
 
     def _draws(self, keys: Sequence[Key]) -> Shapes:
         assert self._segments
-        return self._segments.factors.draws(self._segments.index.values_of(keys))
+        alpha, beta = self._segments.factors.draws(self._segments.index.values_of(keys))
+        if self._columns is None:
+            return alpha, beta
+        return alpha.take(self._columns, axis=1), beta.take(self._columns, axis=1)
 
     def _work_out(self, keys: Sequence[Key]) -> dict[Key, _Worked]:
         if not keys:
@@ -212,10 +228,15 @@ class SegmentedSnapshot(Snapshot):
 
 
 def snapshot_of(
-    name: str, counts: Counts, budget: CacheBudget, last: Snapshot | None = None
+    name: str,
+    counts: Counts,
+    budget: CacheBudget,
+    last: Snapshot | None = None,
+    *,
+    refit: bool = True,
 ) -> Snapshot:
     if counts.record.campaign.rules.features:
-        return SegmentedSnapshot(name, counts, budget, last)
+        return SegmentedSnapshot(name, counts, budget, last, refit)
     return Snapshot(name, counts, budget)
 
 

@@ -7,7 +7,6 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain, repeat
 from random import Random
 from typing import Any, NamedTuple
@@ -16,6 +15,7 @@ from weakref import ref
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from consumer.caching import cached_property
 from consumer.errors import SelectionError
 from consumer.policies import Odds
 from consumer.policies.grid import Grid, Indices, build_grid

@@ -1,11 +1,12 @@
 """Which ad each of a campaign's tallies counts for."""
 
 import math
-from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.caching import cached_property
 from consumer.ledger.names import ad_and_group
 from consumer.policies.beta import Shapes
 from consumer.policies.odds import shapes_of
@@ -46,6 +47,10 @@ class AdIndex:
         self.numbering: Numbering = (
             last.numbering if last and kept else Numbering(campaign.rules.features)
         )
+
+    def rows_of(self, ads: list[str]) -> NDArray[np.intp]:
+        """-1 for an ad that it does not have."""
+        return np.fromiter(map(self.row_of.get, ads, repeat(-1)), np.intp, len(ads))
 
     @cached_property
     def prior_shapes(self) -> Shapes:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.caching import cached_property
 from consumer.campaigns import Prior
 from consumer.ledger.rows import Integers
 from consumer.policies import Odds
@@ -34,6 +34,8 @@ class Counts:
     ) -> None:
         self.record = record
         self.sums = sums
+        self.is_provisional = False
+        """Whether its sums and its fit were made under another record."""
         self.holds = {ad: hold for ad, hold in (holds or {}).items() if ad not in record.merges}
         held = set(self.holds)
         unchanged = last and last.record is record and (last.names, last.held) == (sums.names, held)
@@ -83,6 +85,12 @@ class Counts:
         self.latest_fit = fit
         return fit
 
+    def edited(self, record: Record, now_s: float, holds: Mapping[str, Hold]) -> "Counts":
+        """Return the same counts under another record, without fitting anything again."""
+        other = Counts(record, self.sums, now_s, self.index, holds)
+        other.fit, other.is_provisional = self.fit and self.fit.for_ads(other.index), True
+        return other
+
     def segments(self, last: Segments | None = None) -> Segments:
         """Fit the features' model, for a campaign that has features and ads."""
         known = self.odds.given_priors, self.odds.timing
@@ -103,14 +111,19 @@ class Counts:
 
     def differs_from(self, other: "Counts") -> bool:
         """Whether its odds may not be the other's."""
-        limits, other_limits = ({ad: h.share for ad, h in c.holds.items()} for c in (self, other))
         return not (
             self.record is other.record
             and not self.record.campaign.rules.half_life
-            and limits == other_limits
+            and not other.is_provisional
+            and self.has_holds(other.holds)
             and self.sums.same_counts(other.sums)
             and self._fit_in_use is other._fit_in_use
         )
+
+    def has_holds(self, holds: Mapping[str, Hold]) -> bool:
+        """Whether these would limit the same ads to the same shares."""
+        shares = {ad: hold.share for ad, hold in holds.items() if ad not in self.record.merges}
+        return shares == {ad: hold.share for ad, hold in self.holds.items()}
 
     def by_ad(self) -> dict[str, tuple[int, int]]:
         pairs = zip(map(int, self.impressions), map(int, self.clicks), strict=True)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,6 +64,21 @@ class Fit(NamedTuple):
             counts=spread(self.counts),
             evidence=spread(self.evidence),
             appeal=self.appeal and self.appeal._replace(by_tally=spread(self.appeal.by_tally, 1)),
+        )
+
+    def for_ads(self, index: AdIndex) -> "Fit":
+        """Take the same tallies under another record. An ad that is new gets neutral figures."""
+        rows = self.ads.rows_of(index.ads)
+
+        def moved(values: NDArray[Any], new: object = False) -> NDArray[Any]:
+            return np.append(values, np.array(new, values.dtype))[rows]
+
+        return self._replace(
+            ads=index,
+            fresh=moved(self.fresh, 1),
+            pending=moved(self.pending),
+            changed_s=moved(self.changed_s, np.nan),
+            timing=Timing._make(map(moved, self.timing)),
         )
 
     def is_behind(self, sums: Sums) -> bool:

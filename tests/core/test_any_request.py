@@ -125,8 +125,8 @@ def test_every_request_gets_distinct_eligible_ads_with_their_probabilities(seed,
     campaign = "home", record, random_sums(random, names), random_holds(random, names)
     requests = [random_request(random, names) for _ in range(20)]
     served, untouched = Cache(), Cache()
-    served.put(*campaign)
-    counts = untouched.put(*campaign).snapshot.counts
+    served.put(served.made(*campaign, None))
+    counts = untouched.made(*campaign, None).counts
     pairs = answered(served, requests)
     assert len(pairs) == len(requests)
     for request, reply in pairs:

@@ -186,7 +186,7 @@ def unreachable(monkeypatch, counting, keys=""):
         return holding(key)
 
     with monkeypatch.context() as patch:
-        patch.setattr(refresher, "_RETRY_S", 0)
+        patch.setattr(refresher, "RETRY_S", 0)
         patch.setattr(counting.store.server, "holding", refuse)
         yield
 

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from consumer.campaigns import Ad, Campaign, Prior, Rules
 from consumer.client import Client
 from consumer.metrics.recorder import Recorder
-from consumer.serve import refresher
+from consumer.serve import timetable
 from consumer.serve.answers import Answers
 from consumer.serve.dispatcher import Dispatcher
 from consumer.serve.loop import serve
@@ -193,7 +193,7 @@ def test_ucb_and_uniform_state_their_probabilities(serving):
 
 def test_announced_counts_reach_the_next_selection(serving, monkeypatch):
     # Leave the announcement as the only way for the worker to learn of the counts.
-    monkeypatch.setattr(refresher, "_RECHECK_S", math.inf)
+    monkeypatch.setattr(timetable, "_RECHECK_S", math.inf)
     counting, stop = serving.counting, threading.Event()
     with ThreadPoolExecutor(1) as pool, Client(counting.settings) as client:
         worker = pool.submit(serve, counting.settings, Recorder("serve"), stop)

@@ -1,0 +1,73 @@
+"""Reads a large campaign and makes its snapshots on a thread apart, as that can take seconds."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from consumer.policies.holds import Hold
+from consumer.records import Record
+from consumer.serve.cache import Cache
+from consumer.serve.snapshot import Snapshot
+from consumer.store import Store
+from consumer.views.reader import Reader
+
+Loaded = Callable[[], None]
+"""Called on the refresher's thread, when a campaign has been read or could not be."""
+
+_AT_ONCE = threading.BoundedSemaphore(8)
+
+
+class Job(NamedTuple):
+    record: Record
+    holds: Mapping[str, Hold]
+    awaited: list[Loaded]
+
+
+class Outcome(NamedTuple):
+    job: Job
+    made: Snapshot | Exception
+    spent_s: float
+    """Of processor time."""
+
+
+class Lane:
+    """Does one job at a time. Its methods are for the refresher's thread, and `done` is not."""
+
+    def __init__(
+        self, name: str, store: Store, cache: Cache, done: Callable[["Lane", Outcome], None]
+    ) -> None:
+        self.name = name
+        self._reader, self._cache, self._done = Reader(store, lift=False), cache, done
+        self._last = entry.snapshot if (entry := cache.entries.get(name)) else None
+        """The next fit starts from this one's."""
+        self._next: Job | None = None
+        self.busy = False
+        self.record = Record()
+        """The latest that it was given."""
+
+    def ask(self, job: Job) -> None:
+        """It takes the place of a job that has not begun."""
+        earlier = self._next.awaited if self._next else []
+        self._next, self.record = job._replace(awaited=earlier + job.awaited), job.record
+        if not self.busy:
+            self.go_on()
+
+    def go_on(self) -> None:
+        """Call it after each outcome."""
+        job, self._next = self._next, None
+        self.busy = job is not None
+        if job:
+            threading.Thread(target=self._run, args=(job,), name="lane", daemon=True).start()
+
+    def _run(self, job: Job) -> None:
+        made: Snapshot | Exception
+        with _AT_ONCE:
+            try:
+                self._reader.recheck_layout()
+                sums = self._reader.sums({self.name: job.record})[self.name]
+                made = self._cache.made(self.name, job.record, sums, job.holds, self._last)
+                self._last = made
+            except Exception as error:
+                made = error
+        self._done(self, Outcome(job, made, time.thread_time()))

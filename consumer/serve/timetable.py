@@ -1,0 +1,93 @@
+"""When each campaign in memory is next to be read."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from heapq import heappop, heappush
+
+from consumer.serve.cache import Entry
+
+_CPU_SHARE, _BUSY_CPU_SHARE = 0.5, 0.12
+"""For new counts. The large campaigns divide another such share among them."""
+_LEFT_FOR_OTHERS_S = 0.1
+"""After a campaign, as much of that share as it took is left to the others, up to this."""
+_PERIOD_S, _UNUSED_PERIOD_S = 0.02, 1.0
+"""A campaign that keeps changing is read this often, by whether it was lately asked for."""
+_LATELY_S = 15.0
+_RECHECK_S = 5.0
+"""One in use is read this often even unannounced, since nothing announces an emptied Redis."""
+_RECHECKS_A_HALF_LIFE = 20
+_REFIT_S = 1.0
+"""And this soon if its last counts were only added to an earlier fit."""
+RETRY_S = 0.2
+
+
+class Timetable:
+    def __init__(self, entries: Mapping[str, Entry]) -> None:
+        self.busy = False
+        """Whether the thread that answers has much to do."""
+        self._entries = entries
+        self._stale_s: dict[str, float] = {}
+        """Since when each snapshot that is out of date has been so."""
+        self._due: list[tuple[float, str]] = []
+        """A heap of when to read those. It may name one twice, or one that is no longer stale."""
+        self._large_in_use = 1
+
+    @property
+    def cpu_share(self) -> float:
+        return _BUSY_CPU_SHARE if self.busy else _CPU_SHARE
+
+    @property
+    def next_s(self) -> float:
+        return self._due[0][0] if self._due else math.inf
+
+    def take_due(self, now_s: float, most_campaigns: int, most_ads: int) -> dict[str, Entry]:
+        due: dict[str, Entry] = {}
+        while self.next_s <= now_s and len(due) < most_campaigns and most_ads > 0:
+            name = heappop(self._due)[1]
+            if name in self._stale_s and (entry := self._entries.get(name)):
+                due[name], most_ads = entry, most_ads - entry.size
+        return due
+
+    def mark_stale(self, names: Iterable[str]) -> None:
+        now_s = time.monotonic()
+        for name in names:
+            if name not in self._stale_s and (entry := self._entries.get(name)):
+                self._stale_s[name] = now_s
+                heappush(self._due, (self._due_s(entry, now_s), name))
+
+    def mark_read(self, name: str, at_s: float, *, with_record: bool) -> None:
+        self._stale_s.pop(name, None)
+        if entry := self._entries.get(name):
+            entry.read_s = at_s
+            if with_record:
+                half_life_s = entry.record.campaign.rules.half_life_ms / 1000 or math.inf
+                entry.recheck_s = at_s + min(_RECHECK_S, half_life_s / _RECHECKS_A_HALF_LIFE)
+
+    def mark_made(self, entry: Entry) -> None:
+        counts = entry.snapshot.counts
+        if counts.fit and counts.fit.is_behind(counts.sums):
+            entry.recheck_s = min(entry.recheck_s, entry.read_s + _REFIT_S)
+
+    def mark_failed(self, name: str) -> None:
+        if entry := self._entries.get(name):
+            entry.read_s, entry.recheck_s = time.monotonic() + RETRY_S, -math.inf
+            self.mark_stale([name])
+
+    def plan_anew(self) -> float:
+        """Go by which campaigns are in use now. Returns how stale the counts of any have been."""
+        now_s, entries = time.monotonic(), self._entries
+        used = {name: each for name, each in entries.items() if now_s < each.used_s + _LATELY_S}
+        self._large_in_use = max(1, sum(each.is_large for each in used.values()))
+        self.mark_stale(name for name, entry in used.items() if now_s >= entry.recheck_s)
+        self._stale_s = {name: at_s for name, at_s in self._stale_s.items() if name in entries}
+        self._due = sorted((self._due_s(entries[name], now_s), name) for name in self._stale_s)
+        stale = used.keys() & self._stale_s
+        return max([0, *(used[name].used_s - self._stale_s[name] for name in stale)])
+
+    def _due_s(self, entry: Entry, now_s: float) -> float:
+        period_s = _PERIOD_S if now_s < entry.used_s + _LATELY_S else _UNUSED_PERIOD_S
+        cost_s = entry.spent_s / self.cpu_share
+        if entry.is_large:
+            return entry.read_s + max(period_s, cost_s * self._large_in_use)
+        return entry.read_s + max(period_s, cost_s + min(cost_s, _LEFT_FOR_OTHERS_S))
