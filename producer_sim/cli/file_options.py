@@ -21,6 +21,7 @@ _COLUMNS = {
     "time": "The column of times; `none` for the file's order.",
     "propensity": "The column of the probability with which the ad was shown.",
     "position": "The column of the slot in which the ad was shown.",
+    "value": "Log: the column of each order's value, empty or 0 where there was no order.",
 }
 
 _OPTIONS = [

@@ -1,6 +1,7 @@
 """SQL that parses and checks the cells of a log, at the speed that millions of rows need."""
 
 from consumer import limits
+from consumer.ledger.orders import UNITS
 from producer_sim.readers import cells
 from producer_sim.readers.columns import Role
 from producer_sim.readers.database import literal
@@ -13,6 +14,9 @@ _BLANKS = ", ".join(map(literal, sorted(cells.BLANKS)))
 _MISSING = ", ".join(map(literal, sorted(cells.BLANKS | cells.NULLS)))
 BLANK_CLICK = -1
 _HAS_MARK = "contains(id, '+') OR contains(id, '.') OR contains(id, ',')"
+MOST_UNITS = limits.VALUE * UNITS
+_CURRENCY = r"^\s*([A-Z]{3}|[A-Z]{0,2}\p{Sc})|([A-Z]{3}|\p{Sc})\s*$"
+_GAP = r"[\s\p{Z}'\x{2019}]"
 
 # For each role: SQL that finds a faulty cell, and what is wrong with it. NULL counts as faulty.
 CHECKS: list[tuple[Role, str, str]] = [
@@ -31,6 +35,11 @@ CHECKS: list[tuple[Role, str, str]] = [
         "propensity",
         "propensity <= 0 OR (propensity > 1 AND NOT isnan(propensity))",
         "is not a probability above 0 and up to 1",
+    ),
+    (
+        "value",
+        f"value > {MOST_UNITS}",
+        f"is not an amount from 0 to {limits.VALUE:,} with the decimal mark {{mark}}",
     ),
 ]
 
@@ -55,3 +64,16 @@ def value(role: Role, cell: str) -> str:
         return number
     unpadded = f"{cell} >= '!' AND NOT suffix({cell}, ' ')"
     return f"CASE WHEN {unpadded} THEN {cell} ELSE coalesce({trimmed}, '') END"
+
+
+def amount(cell: str, mark: str) -> str:
+    """Return SQL for money such as `$1,049.90`, in `UNITS`: 0 if it is missing, NULL if faulty."""
+    other = "," if mark == "." else "."
+    bare = f"trim(regexp_replace({cell}, {literal(_CURRENCY)}, '', 'g'), {_SPACES})"
+    groups = rf"[1-9]\d{{0,2}}(({_GAP}|[{other}])\d{{2,3}})*({_GAP}|[{other}])\d{{3}}"
+    pattern = rf"(\d*|{groups})([{mark}]\d*)?([Ee][-+]?\d+)?"
+    digits = f"replace(regexp_replace({bare}, {literal(f'{_GAP}|[{other}]')}, '', 'g'), ',', '.')"
+    return f"""CASE WHEN coalesce({cell}, '0') = '0' OR trim({cell}, {_SPACES}) IN ({_MISSING})
+            OR {bare} = '-' THEN 0
+        WHEN regexp_full_match({bare}, {literal(pattern)})
+        THEN try_cast(try_cast({digits} AS DOUBLE) * {UNITS} AS BIGINT) END"""

@@ -16,6 +16,7 @@ FLAG_WORDS = {
     **dict.fromkeys(["false", "f", "no", "n", "not clicked", "falsch", "faux", "falso"], False),
 }
 NOT_A_FLAG = "is not a click or its absence (1 or 0, true or false, yes or no)"
+EITHER_MARK = "may have a decimal or a thousands mark; say which with --decimal-mark"
 
 _TOTAL = re.compile(
     r"((grand |sub-?|column )?totals?|sum|summe|gesamt(ergebnis)?|totaa?le?|итого|合計|合计|总计)"

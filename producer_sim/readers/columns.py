@@ -10,7 +10,9 @@ from producer_sim.readers.cells import all_blank, listed
 from producer_sim.readers.options import ReadOptions
 from producer_sim.readers.table import Table
 
-Role = Literal["ad", "click", "impressions", "campaign", "id", "time", "propensity", "position"]
+Role = Literal[
+    "ad", "click", "impressions", "campaign", "id", "time", "propensity", "position", "value"
+]
 Columns = dict[Role, int]
 
 # The likeliest name comes first, and wins where a file has several.
@@ -26,6 +28,8 @@ USUAL_NAMES: dict[Role, str] = {
     "shownat createdat time date day hour",
     "propensity": "propensity propensityscore pscore probability prob actionprob",
     "position": "position slot",
+    # Not "value", "amount" or "revenue": in a log of ads, they may as well be what an ad cost.
+    "value": "ordervalue conversionvalue convvalue purchasevalue ordertotal orderamount",
 }
 
 
@@ -73,7 +77,8 @@ class Naming:
                     raise self._missing(table, role)
                 continue
             _check_single(table, found[role])
-            if insisted or not all_blank(table.sampled(found[role])):
+            # Orders can be too rare for the first rows to have one.
+            if insisted or role == "value" or not all_blank(table.sampled(found[role])):
                 columns[role] = found[role]
         return columns
 

@@ -59,6 +59,8 @@ class Chunk:
     """The same number for the same position."""
     values: list[Values] = field(default_factory=list)
     """In the order of `Log.features`."""
+    order_value: NDArray[np.int64] | None = None
+    """In `orders.UNITS`. Above 0 only where the impression was clicked and led to an order."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class Log:
     chunks: Callable[[], Iterator[Chunk]]
     """Each call starts again from the first impression, and holds one chunk in memory."""
     features: tuple[str, ...] = ()
+    conversions: int | None = None
+    """How many impressions have an `order_value` above 0. None with no value column."""
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

@@ -8,7 +8,7 @@ import duckdb
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.errors import InputError
 from producer_sim.readers import cells
-from producer_sim.readers.cell_sql import BLANK_CLICK, CHECKS, value
+from producer_sim.readers.cell_sql import BLANK_CLICK, CHECKS, amount, value
 from producer_sim.readers.columns import Columns, Naming, Role
 from producer_sim.readers.database import Scratch, literal
 from producer_sim.readers.table import Table
@@ -17,14 +17,14 @@ from producer_sim.readers.times import Times
 
 class Events:
     """One file's rows, as the view `name`: n (the row's index), id, campaign, ad, click, ts_ms,
-    propensity and position, as far as `columns` has them, and a column for each feature."""
+    propensity, position and value, as far as `columns` has them, and a column for each feature."""
 
     def __init__(
         self, name: str, table: Table, columns: Columns, naming: Naming, scratch: Scratch
     ) -> None:
         self.name, self.table, self.columns = name, table, dict(columns)
         self._naming, self._scratch = naming, scratch
-        self._spelling = ""
+        self._spelling = self._mark = ""
         self._features: dict[str, int] = {}
 
     def keep(self, features: Iterable[int]) -> list[str]:
@@ -32,9 +32,11 @@ class Events:
         self._features = {f"feature_{i}": column for i, column in enumerate(features)}
         return list(self._features)
 
-    def load(self, time_format: str | None) -> None:
+    def load(self, time_format: str | None, decimal_mark: str | None = None) -> None:
         with self._scratch.reading(self.table.name):
             try:
+                if "value" in self.columns:
+                    self._mark = decimal_mark or self._decimal_mark()
                 self._parse(time_format)
             except duckdb.InvalidInputException:
                 deque(self.table.rows(), maxlen=0)  # Names the line as an editor numbers it.
@@ -53,9 +55,22 @@ class Events:
             hint = f"mend it, or name another {flag}" + (role not in ("ad", "id")) * " (or none)"
         return self.table.fault(self.table.row(index), self.columns[role], f"{problem}; {hint}")
 
+    def _decimal_mark(self) -> str:
+        """The mark with which more values can be read. Only one such as 1,234 needs to know."""
+        column = self.columns["value"]
+        point, comma = (amount(f"c{column}", mark) for mark in ".,")
+        [(lead, doubtful)] = self._scratch.query(f"""
+            SELECT count(point) - count(comma), min(n) FILTER (point != comma)
+            FROM (SELECT n, {point} AS point, {comma} AS comma FROM {self.table.numbered_sql})""")
+        if doubtful is not None and not lead:
+            raise self.table.fault(self.table.row(doubtful), column, cells.EITHER_MARK)
+        return "." if lead >= 0 else ","
+
     def _parse(self, time_format: str | None) -> None:
         source = self._timed_source(time_format)
         values = {role: value(role, f"c{i}") for role, i in self.columns.items() if role != "time"}
+        if "value" in values:
+            values["value"] = amount(f"c{self.columns['value']}", self._mark)
         values.setdefault("campaign", literal(DEFAULT_CAMPAIGN))
         parsed = ", ".join(f"{sql} AS {role}" for role, sql in values.items())
         faults = " ".join(
@@ -104,7 +119,8 @@ class Events:
                 continue
             if not (in_footer or self._is_total(row, clicks if index > last else None)):
                 role, _, problem = CHECKS[check]
-                raise self._fault(index, role, problem.format(spelling=repr(self._spelling)))
+                problem = problem.format(spelling=repr(self._spelling), mark=repr(self._mark))
+                raise self._fault(index, role, problem)
             totals += 1
             in_footer = index > last
         if self._ends_with_small_total(last):

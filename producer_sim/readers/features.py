@@ -20,7 +20,7 @@ _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]00?")
 def feature_columns(table: Table, features: Sequence[str], roles: Columns) -> dict[str, int]:
     """A column may have a role too, unless it tells what happened after the visitor came."""
     columns = {feature: named(table, feature, "--features") for feature in features}
-    for role in ("ad", "click", "propensity"):
+    for role in ("ad", "click", "propensity", "value"):
         if roles.get(role) in columns.values():
             raise InputError(
                 f"--features: {table.title(roles[role])} is the {role} column of {table.name}; "

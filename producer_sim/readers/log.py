@@ -5,13 +5,16 @@ memory limit, but runs out when several share a statement.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from consumer.errors import InputError
+from consumer.ledger.orders import format_value
 from producer_sim.readers import catalogue
+from producer_sim.readers.cells import counted
 from producer_sim.readers.click_file import load_clicks, with_clicks
 from producer_sim.readers.columns import Naming, Role, describe
 from producer_sim.readers.contents import Chunk, Log
@@ -31,10 +34,10 @@ def read_log(table: Table, options: ReadOptions, scratch: Scratch) -> Log:
     naming = Naming.of(options)
     needed: list[Role] = ["ad", "id" if options.clicks else "click"]
     optional: list[Role] = ["campaign", "id", "time", "propensity", "position", "impressions"]
-    log = Events("log", table, naming.settle(table, needed, optional), naming, scratch)
+    log = Events("log", table, naming.settle(table, needed, [*optional, "value"]), naming, scratch)
     features = feature_columns(table, options.features, log.columns)
     kept = log.keep(features.values())
-    log.load(options.time_format)
+    log.load(options.time_format, options.decimal_mark)
     if features:
         table.notes.append(f"features from {', '.join(map(table.title, features.values()))}")
     with scratch.reading(table.name):
@@ -45,7 +48,18 @@ def read_log(table: Table, options: ReadOptions, scratch: Scratch) -> Log:
         names, indices = _ads(source, log, scratch)
         click_times = clicks is not None and "time" in clicks.columns
         chunks = _sorted_chunks(source, log, scratch, indices, kept, click_times=click_times)
-        return _spooled(chunks, log, names, options.features)
+        conversions = _conversions(source, log, scratch) if "value" in log.columns else None
+        return replace(_spooled(chunks, log, names, options.features), conversions=conversions)
+
+
+def _conversions(source: str, log: Events, scratch: Scratch) -> int:
+    [(count, total, unclicked)] = scratch.query(f"""
+        SELECT count(*) FILTER (click = 1), sum(value) FILTER (click = 1),
+            count(*) FILTER (click != 1) FROM {source} WHERE value > 0""")
+    log.table.notes.append(f"{counted(count, 'conversion')} worth {format_value(total or 0)}")
+    if unclicked:
+        log.table.notes.append(f"left out {counted(unclicked, 'value')} with no click")
+    return int(count)
 
 
 def _ads(
@@ -82,6 +96,7 @@ def _sorted_chunks(
     kept.append("id" if "id" in log.columns else "n + 1 AS id")
     kept += ["ts_ms"] * timed + ["coalesce(click_ts_ms, 0) AS click_ts_ms"] * click_times
     kept += [role for role in ("propensity", "position") if role in log.columns]
+    kept += ["value * (click = 1)::INTEGER AS order_value"] * ("value" in log.columns)
     [(count,)] = scratch.query(f"""
         CREATE TABLE sorted AS SELECT *, row_number() OVER () - 1 AS place FROM (
             SELECT {", ".join(kept)} FROM {source} JOIN pairs USING (campaign, ad)
@@ -99,6 +114,7 @@ def _sorted_chunks(
             propensity=part.get("propensity"),
             position=part.get("position"),
             values=[values_of(part[feature].tolist()) for feature in features],
+            order_value=part.get("order_value"),
         )
 
 

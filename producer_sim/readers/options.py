@@ -20,6 +20,7 @@ class ReadOptions:
     time_column: str | None = None
     propensity_column: str | None = None
     position_column: str | None = None
+    value_column: str | None = None
     features: tuple[str, ...] = ()
     """A log has a column for each. Other kinds of file are read without them."""
     time_format: str | None = None

@@ -1,5 +1,6 @@
 """Merges the rows of a log that share an id, unless the ids may not be those of impressions."""
 
+from producer_sim.readers.cell_sql import MOST_UNITS
 from producer_sim.readers.cells import counted
 from producer_sim.readers.columns import key
 from producer_sim.readers.database import Scratch
@@ -11,7 +12,10 @@ _MANY_REPEATS = 4
 
 
 def without_repeats(log: Events, scratch: Scratch, *, first_wins: bool) -> str:
-    """Keep the first row of each id, as clicked if any of its rows is. Return the table's name."""
+    """Keep the first row of each id, as clicked if any of its rows is. Return the table's name.
+
+    Its value is the sum of its rows' different values: a copy is no second order.
+    """
     if "id" not in log.columns:
         return "log"
     _find_repeats(log, scratch)
@@ -22,7 +26,9 @@ def without_repeats(log: Events, scratch: Scratch, *, first_wins: bool) -> str:
         _refuse_doubtful(log, scratch)
     note = f"left out {counted(extra, 'row')} with an id seen before"
     log.table.notes.append(note + (f" ({disputed:,} disputed: the first won)" if disputed else ""))
-    merged = " REPLACE (coalesce(clicked, click) AS click)" if "click" in log.columns else ""
+    roles = [role for role in ("click", "value") if role in log.columns]
+    replaced = ", ".join(f"coalesce(merged_{role}, {role}) AS {role}" for role in roles)
+    merged = f" REPLACE ({replaced})" if roles else ""
     scratch.query(f"""
         CREATE TABLE merged AS SELECT log.*{merged} FROM log LEFT JOIN repeats USING (id)
         WHERE first IS NULL OR first = n""")
@@ -31,6 +37,7 @@ def without_repeats(log: Events, scratch: Scratch, *, first_wins: bool) -> str:
 
 def _find_repeats(log: Events, scratch: Scratch) -> None:
     click = "click" if "click" in log.columns else "0"
+    value = "nullif(value, 0)" if "value" in log.columns else "NULL::BIGINT"
     # A clicked row may bear the time of its click.
     shown_ms = f"CASE WHEN {click} != 1 THEN ts_ms END" if "time" in log.columns else "0"
     # Grouping by a hash first is much quicker than by the text, and most logs have few repeats.
@@ -39,12 +46,13 @@ def _find_repeats(log: Events, scratch: Scratch) -> None:
     )
     scratch.query(f"""
         CREATE TABLE copies AS
-        SELECT id, n, {click} AS click, {shown_ms} AS shown_ms,
+        SELECT id, n, {click} AS click, {value} AS value, {shown_ms} AS shown_ms,
             hash(nfc_normalize(campaign), nfc_normalize(ad)) AS pair
         FROM log SEMI JOIN hashes ON hash(id) = h""")
     scratch.query(f"""
         CREATE TABLE repeats AS
-        SELECT id, min(n) AS first, count(*) - 1 AS extra, max(click) AS clicked,
+        SELECT id, min(n) AS first, count(*) - 1 AS extra, max(click) AS merged_click,
+            least(coalesce(sum(DISTINCT value), 0), {MOST_UNITS})::BIGINT AS merged_value,
             min(pair) != max(pair) AS disputed, max(shown_ms) - min(shown_ms) > {_HOUR_MS} AS apart
         FROM copies GROUP BY id HAVING extra > 0""")
 

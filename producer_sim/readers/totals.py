@@ -152,8 +152,7 @@ class _Sums:
         try:
             count = whole_number(cell, self._decimal_mark)
         except AmbiguousError:
-            problem = "may have a decimal or a thousands mark; say which with --decimal-mark"
-            raise self._table.fault(row, column, problem) from None
+            raise self._table.fault(row, column, cells.EITHER_MARK) from None
         if count is None:
             problem = f"is not a whole count; mend it, or name another --{role}-column"
             raise self._table.fault(row, column, problem)
