@@ -321,6 +321,11 @@ class Settings:
         """None while conversions are off."""
         return next(iter(self.conversions_topics), None)
 
+    @property
+    def conversions_only_topics(self) -> list[str]:
+        """The join of clicks need not wait for these."""
+        return [topic for topic in self.conversions_topics if not self.is_shared(topic)]
+
     def is_shared(self, topic: str) -> bool:
         """Whether it holds more than one kind of event, so that each record must say its kind."""
         kinds = self.impressions_topics, self.clicks_topics, self.conversions_topics

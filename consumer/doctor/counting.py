@@ -18,7 +18,7 @@ _SLOW_TRANSACTION_S = 45
 
 def check(settings: Settings, store: Store) -> Results:
     wanted, stored = Layout.of(settings), store.layout()
-    (stored or wanted).check_same(wanted)
+    (stored or wanted).turned_on(wanted).check_same(wanted)
     shards = store.shards(stored or wanted)
     with Topics(settings) as topics:
         survey = audit.survey(store, shards, topics)

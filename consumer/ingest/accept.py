@@ -1,6 +1,8 @@
-"""The deliberate way on from a halt."""
+"""Deliberate changes to a store: the way on from a halt, and turning conversions on."""
 
 import time
+
+import structlog
 
 from consumer.errors import AdleverError, InputError
 from consumer.ingest import audit
@@ -10,6 +12,8 @@ from consumer.settings import Settings
 from consumer.store import Store
 from consumer.store.layout import Layout
 from consumer.store.shard import Positions, Shard
+
+log = structlog.get_logger()
 
 PARKED_S = 2**32
 """The watermark of a topic that is no longer read: it holds nothing back, and is not read twice."""
@@ -41,6 +45,25 @@ def accept(settings: Settings, store: Store, topics: Topics, *, new_settings: bo
     return list(dict.fromkeys(accepted))
 
 
+def claim_at_start(store: Store, settings: Settings) -> Layout:
+    """Like `audit.claim_layout`, but it turns conversions on, as that loses nothing.
+
+    A store in format 1 is left as it is, for the migration.
+    """
+    wanted = Layout.of(settings)
+    while (stored := store.layout()) and (turned_on := stored.turned_on(wanted)) != stored:
+        turned_on.check_same(wanted)
+        if not stored.generation:
+            return stored
+        for shard in store.shards(stored):
+            shard.place(positions := shard.positions(), _unparked(positions, settings))
+        if store.replace_layout(stored, turned_on):
+            log.info(
+                "conversions are turned on; `adlever store rebuild` credits those of older clicks"
+            )
+    return audit.claim_layout(store, settings)
+
+
 def layouts(
     settings: Settings, store: Store, *, new_settings: bool
 ) -> tuple[Layout | None, Layout]:
@@ -64,18 +87,22 @@ def parked(positions: Positions, settings: Settings) -> Positions:
     }
 
 
+def _unparked(positions: Positions, settings: Settings) -> Positions:
+    return {
+        at: position._replace(watermark_s=0)
+        for at, position in positions.items()
+        if at.topic in settings.topics and position.watermark_s == PARKED_S
+    }
+
+
 def _mend_positions(shard: Shard, settings: Settings, topics: Topics) -> list[str]:
     before, extents, after = shard.positions(), topics.extents(), shard.positions()
     first = audit.first_positions(extents, after)
     if not shard.generation:  # A worker of format 1 cannot parse a `first_end`.
         first = {at: position._replace(first_end=0) for at, position in first.items()}
-    moves: dict[Partition, Position | None] = {**first}
+    moves: dict[Partition, Position | None] = {**first, **_unparked(after, settings)}
     unread = parked(after, settings)
-    for at, position in after.items():
-        if at not in extents:
-            moves[at] = unread.get(at)
-        elif position.watermark_s == PARKED_S:
-            moves[at] = position._replace(watermark_s=0)
+    moves |= {at: unread.get(at) for at in after if at not in extents}
     unparked = after | {at: position for at, position in moves.items() if position}
     found = audit.breaks(before, extents, unparked)
     gone = any(at not in extents and each != after[at] for at, each in moves.items())

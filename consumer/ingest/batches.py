@@ -19,7 +19,7 @@ from consumer.kafka.decoders import decoders
 from consumer.kafka.source import Run
 from consumer.partitions import Partition
 from consumer.settings import Settings
-from consumer.store.events import Events, join_events, make_events
+from consumer.store.events import CONVERSION, Events, join_events, make_conversions, make_events
 from consumer.store.features import Features
 from consumer.store.shard import Positions
 from consumer.wire.events import Decoded
@@ -31,6 +31,7 @@ class Batch:
 
     runs: list[Run] = field(default_factory=list)
     events: Events = field(default_factory=lambda: join_events([]))
+    conversions: Events = field(default_factory=lambda: join_events([], CONVERSION))
     names: list[bytes] = field(default_factory=list)
     """Each impression's tally name, without its context."""
     contexts: list[bytes] = field(default_factory=list)
@@ -102,6 +103,7 @@ class Batcher:
         batch = Batch()
         impressions: list[Events] = []
         clicks: list[Events] = []
+        conversions: list[Events] = []
         for topic in dict.fromkeys(run.partition.topic for run in runs):
             records = _Records([run for run in runs if run.partition.topic == topic])
             decoded = self._decoders[topic].decode(records.values)
@@ -114,7 +116,9 @@ class Batcher:
                 events = make_events(columns.ids, ts_ms[rows], arrival_s[rows])
                 events["source"] = len(batch.runs) + records.run_numbers[rows]
                 events["offset"] = records.offsets[rows]
-                if columns.ads is None:
+                if columns.purchases:
+                    conversions.append(make_conversions(events, columns.ids, *columns.purchases))
+                elif columns.ads is None:
                     clicks.append(events)
                 else:
                     names = self._namer.names(columns, records.values, decoded.documents)
@@ -136,6 +140,8 @@ class Batcher:
             batch.positions[run.partition] = cursor.position
         # Impressions go first only because a click is then spared the wait.
         batch.events = join_events(impressions + clicks)
+        if conversions:
+            batch.conversions = join_events(conversions, CONVERSION)
         return batch
 
     def times(self, run: Run, arrived_by_s: int) -> tuple[Integers, Integers]:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import structlog
 
 from consumer.errors import HaltError, InputError, UnavailableError
+from consumer.ingest.accept import claim_at_start
 from consumer.ingest.audit import claim_layout
 from consumer.ingest.migration import migrate
 from consumer.ingest.outcomes import record_zeros
@@ -39,17 +40,18 @@ def ingest(settings: Settings, recorder: Recorder, stop: threading.Event) -> Non
     recorder.add(catalogue.SKIPPED, 0)
     store = Store(settings)
     stalls = Stalls(settings, store)
-    started = False
+    started, claim = False, claim_at_start
     while not stop.is_set():
         try:
             with ExitStack() as stack:
                 topics = stack.enter_context(Topics(settings))
                 topics.check()
-                layout = claim_layout(store, settings)
+                layout = claim(store, settings)
                 started = True
                 if not layout.generation:
                     migrate(store, layout, recorder, stop)
                     continue
+                claim = claim_layout
                 watch = Watch(settings, store, topics, stalls, recorder)
                 _open(stack, settings, store, watch, recorder).run(stop)
         except RebuiltError as rebuilt:
@@ -78,7 +80,8 @@ def _open(
     stack.callback(watch.close)
     shards = store.shards(watch.layout)
     writer = stack.enter_context(closing(Writer(store, shards, constants(settings))))
-    upkeep = stack.enter_context(closing(Upkeep(store, shards, recorder)))
+    upkeep = Upkeep(store, shards, recorder, conversions=bool(settings.conversions_topics))
+    stack.callback(upkeep.close)
     dead_letters = stack.enter_context(closing(DeadLetters(settings)))
     source = stack.enter_context(closing(source_type(settings)(settings)))
     return Session(

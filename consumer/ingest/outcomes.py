@@ -37,6 +37,7 @@ REASONS = (
     "too_deep",
     "too_many_ads",
     "too_many_waiting_clicks",
+    "too_many_waiting_conversions",
 )
 
 

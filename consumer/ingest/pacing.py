@@ -64,12 +64,14 @@ class Pressure:
         return time.monotonic() < self._refused_s + _FULL_FOR_S
 
     @property
-    def crowded(self) -> bool:
-        return self._writer.most_waiting > self._waiting_budget // 2
+    def crowds(self) -> tuple[bool, bool]:
+        """Whether the clicks that wait take half of their room, and whether the conversions do."""
+        half = self._waiting_budget // 2
+        return self._writer.most_waiting > half, self._writer.most_pending > half
 
     def needs_pacing(self, room_bytes: float) -> bool:
         small = self._writer.entries <= SMALL_JOIN and room_bytes > _AMPLE_BYTES
-        return self._tight or self.crowded or not small
+        return self._tight or any(self.crowds) or not small
 
     @property
     def room_for_stragglers(self) -> bool:
@@ -86,16 +88,21 @@ def ahead(
     settings: Settings,
     full: bool,
     crowded: bool,
+    conversions_crowded: bool = False,
 ) -> set[Partition]:
     """Return the partitions that should wait for the slowest one with records left to read.
 
     A `full` Redis lets only the slowest move. When waiting clicks are `crowded`, clicks also stay
-    behind every impression that they could be waiting for.
+    behind every impression that they could be waiting for, and conversions likewise behind clicks.
+    Nothing waits for conversions, as the join expires without them.
     """
+    sales = settings.conversions_only_topics
     behind = {
         partition: position
         for partition, position in positions.items()
-        if partition in extents and position.offset < extents[partition].readable_end
+        if partition in extents
+        and position.offset < extents[partition].readable_end
+        and partition.topic not in sales
     }
     waiting: set[Partition] = set()
     if crowded:
@@ -106,6 +113,11 @@ def ahead(
             partition
             for partition, position in positions.items()
             if partition.topic not in impressions and position.watermark_s >= earliest_s
+        }
+    if conversions_crowded:
+        earliest_s = min((each.earliest_s for each in behind.values()), default=math.inf)
+        waiting |= {
+            at for at in positions if at.topic in sales and positions[at].watermark_s >= earliest_s
         }
     slowest_s = min((behind[at].watermark_s for at in behind.keys() - waiting), default=math.inf)
     limit_s = slowest_s + (0 if full else max(settings.window_s // 4, _LEAST_LEAD_S))

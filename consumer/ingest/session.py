@@ -225,7 +225,7 @@ class Session:
                 self._others = self._writer.stored()
             own, extents = self._own_positions(), self._watch.latest.extents
             ahead = pacing.ahead(
-                self._others | own, extents, self._settings, pressure.full, pressure.crowded
+                self._others | own, extents, self._settings, pressure.full, *pressure.crowds
             ).intersection(own)
             self._pace_due_s = time.monotonic() + len(extents) * _PACE_PERIOD_S_A_PARTITION
         self._reader.pause_only(ahead)

@@ -13,6 +13,7 @@ from consumer.errors import AdleverError, UnavailableError
 from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
 from consumer.store import Store, resets, spares
+from consumer.store.arbiter import Arbiter
 from consumer.store.folding import fold
 from consumer.store.ledger import ChangedError, Ledger
 from consumer.store.shard import Shard, ShardState
@@ -34,10 +35,13 @@ _CAUSE = "upkeep_failing"
 class Upkeep:
     """It works only while `on_duty`, which is for one worker at a time. Two would waste effort."""
 
-    def __init__(self, store: Store, shards: list[Shard], recorder: Recorder) -> None:
+    def __init__(
+        self, store: Store, shards: list[Shard], recorder: Recorder, *, conversions: bool = False
+    ) -> None:
         self.on_duty = False
         self._store = store
         self._ledgers = list(map(Ledger, shards))
+        self._arbiter = Arbiter(shards, store.channels.counted.decode()) if conversions else None
         self._recorder = recorder
         self._rested_s = self._tidy_due_s = -math.inf
         self._failing_since_s: dict[str, float] = {}
@@ -51,6 +55,8 @@ class Upkeep:
     def _run(self) -> None:
         while not self._closed.wait(_PERIOD_S):
             if self.on_duty and (states := self._states()):
+                if self._arbiter:
+                    self._attempt("comparing orders", partial(self._arbiter.settle, _PERIOD_S))
                 self._fold(states)
                 if time.monotonic() >= self._tidy_due_s:
                     self._tidy_due_s = time.monotonic() + _TIDY_PERIOD_S
@@ -84,6 +90,15 @@ class Upkeep:
     def _tidy(self) -> None:
         resets.purge(self._store, crowded=any(_is_crowded(each.shard) for each in self._ledgers))
         spares.drop_expired(self._store)
+        if not self._arbiter:
+            self._forget_conversions()
+
+    def _forget_conversions(self) -> None:
+        """The layout is read last, as another worker may just have turned them on."""
+        for shard in (each.shard for each in self._ledgers):
+            layout = self._store.layout() if shard.state().conversion_entries else None
+            if layout and not layout.conversions_topic:
+                shard.forget_conversions()
 
     def _attempt(self, job: str, work: Callable[[], None]) -> None:
         try:

@@ -15,17 +15,18 @@ from typing import Any
 
 import hiredis
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer import limits
 from consumer.ingest.batches import Batch
 from consumer.ledger.names import campaign_and_ad
 from consumer.redis.link import checked, pack, pack_publish
 from consumer.store import Store
-from consumer.store.count_call import CountCall
+from consumer.store.count_call import CountCall, windows
 from consumer.store.events import Events, by_part, shard_of
 from consumer.store.known_slots import KnownSlots
 from consumer.store.scripts import Script, script
-from consumer.store.shard import Positions, Shard, lowest
+from consumer.store.shard import TABLES, Positions, Shard, lowest
 
 _MOST_EVENTS_A_CALL = 3000
 """What Lua can unpack. Copies of one id all go to one shard, so this bounds a whole batch."""
@@ -39,10 +40,13 @@ _SHORT_CALL, _SHORT_SWEEP = 200, 50
 _SHORTEST_SHARE = 1 / 2
 """Below this share of those, a script's fixed cost is most of its time."""
 _BUSY_PERIOD_S = 0.25
-_SWEEPS_A_WINDOW = 8
 _CROWDED = (
     "the click has no impression yet, and is over the limit of ADLEVER_WAITING_CLICKS such clicks, "
     f"or of {limits.WAITING_CLICKS_PER_ID} with one id"
+)
+_CROWDED_CONVERSIONS = (
+    "the conversion has no clicked impression yet, and is over the limit of ADLEVER_WAITING_CLICKS "
+    f"such conversions, or of {limits.WAITING_CLICKS_PER_ID} with one id"
 )
 _NO_ROOM = (
     f"the ad is not listed, and is over the limit of {limits.ADS_PER_CAMPAIGN:,} ads in a "
@@ -65,6 +69,9 @@ class Receipt:
     gains: list[Any] = field(default_factory=list)
     """Flat triples: a tally name with no context, impressions counted, clicks counted."""
     delays_ms: list[int] = field(default_factory=list)
+    orders: list[Any] = field(default_factory=list)
+    """Flat triples for each new order: a tally name with no context, or none if that was reset; its
+    value, in `orders.UNITS`; and its delay in seconds."""
     outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
     overdrawn: bool = False
     """Whether a shard was over its maxmemory."""
@@ -103,6 +110,11 @@ class Writer:
         return max(shard.waiting for shard in self._shards)
 
     @property
+    def most_pending(self) -> int:
+        """Conversions that wait."""
+        return max(shard.pending for shard in self._shards)
+
+    @property
     def sweeping(self) -> bool:
         return any(shard.sweeping for shard in self._shards)
 
@@ -129,7 +141,9 @@ class Writer:
         owners = shard_of(events, count) if count > 1 else None
         for number, shard in enumerate(self._shards):
             own = events if owners is None else events[owners == number]
-            shard.stage(batch, own, sweep or shard.sweeping, urgent)
+            if len(sales := batch.conversions) and count > 1:
+                sales = sales[shard_of(sales, count) == number]
+            shard.stage(batch, own, sales, sweep or shard.sweeping, urgent)
 
     def send(self) -> None:
         """Send what is staged. The batch before it must be settled."""
@@ -165,7 +179,7 @@ class _ShardWriter:
         self.shard = shard
         self.link = store.server.link(shard.keys.state)
         self.positions: Positions = {}
-        self.entries = self.waiting = 0
+        self.entries = self.waiting = self.pending = 0
         self.sweeping = False
         self.busy = False
         self.share = 1.0
@@ -173,20 +187,19 @@ class _ShardWriter:
         self._busy_due_s = -math.inf
         self._store = store
         self._constants = constants
+        self._windows = windows(constants)
         self._known = KnownSlots(_KNOWN_SLOTS // shards)
         self._staged = self._sent = _Shipment()
 
-    def stage(self, batch: Batch, events: Events, sweep: bool, urgent: bool) -> None:
+    def stage(self, batch: Batch, events: Events, sales: Events, sweep: bool, urgent: bool) -> None:
         staged = self._staged = _Shipment(sweep=sweep)
         if batch.positions:
-            staged.call = self._call_for(batch, events)
+            staged.call = self._call_for(batch, events, sales)
             staged.commands = self._packed_call(staged.call)
         if sweep:
-            window_s = self._constants["window_s"]
-            stride_s = 1 if urgent else max(1, window_s // _SWEEPS_A_WINDOW)
             short = self.busy and not urgent
             buckets = math.ceil(_SHORT_SWEEP * self.share) if short else _BUCKETS_A_SWEEP
-            staged.commands += self._packed(_sweep(), window_s, stride_s, buckets)
+            staged.commands += self._packed(_sweep(), self._windows, int(urgent), buckets)
         if time.monotonic() >= self._busy_due_s:
             self._busy_due_s, staged.asks_if_busy = time.monotonic() + _BUSY_PERIOD_S, True
             # In a Cluster too, PUBLISH counts the subscribers of this node alone.
@@ -211,32 +224,44 @@ class _ShardWriter:
                 self.link.send(self._packed_call(call))
                 reply = self.link.next_reply()
             self.positions |= call.after
-            _, versions, slots, duplicates, click_gains, delays_ms, duplicate_clicks, late = reply
-            self._known.learn(call.lookup, versions, slots)
-            receipt.gains += call.lookup.gains(duplicates) + click_gains
-            receipt.delays_ms += delays_ms
-            receipt.outcomes["impression", "duplicate"] += len(duplicates)
-            receipt.outcomes["click", "duplicate"] += duplicate_clicks
-            receipt.outcomes["click", "late"] += late
+            self._take_in(call, reply, receipt)
 
-    def _call_for(self, batch: Batch, events: Events) -> CountCall:
+    def _take_in(self, call: CountCall, reply: list[Any], receipt: Receipt) -> None:
+        _, versions, slots, duplicates, click_gains, delays_ms, copies, late, sales = reply
+        self._known.learn(call.lookup, versions, slots)
+        receipt.gains += call.lookup.gains(duplicates) + click_gains
+        receipt.delays_ms += delays_ms
+        receipt.outcomes["impression", "duplicate"] += len(duplicates)
+        receipt.outcomes["click", "duplicate"] += copies
+        receipt.outcomes["click", "late"] += late
+        if sales:
+            orders, copies, late = sales
+            reset = orders[::3].count(b"")
+            receipt.orders += orders
+            receipt.outcomes["conversion", "counted"] += len(orders) // 3 - reset
+            receipt.outcomes["conversion", "reset"] += reset
+            receipt.outcomes["conversion", "duplicate"] += copies
+            receipt.outcomes["conversion", "late"] += late
+
+    def _call_for(self, batch: Batch, events: Events, sales: Events) -> CountCall:
         in_flight = self._sent.call.after if self._sent.call else {}
         before = {at: in_flight.get(at) or self.positions[at] for at in batch.positions}
         # After a crash between shards this one may be ahead, and must skip what it already has.
         offsets = np.array([before[run.partition].offset for run in batch.runs], np.int64)
-        if not (new := events["offset"] >= offsets[events["source"]]).all():
-            events = events[new]
+        own = _from(offsets, sales) if "conversion_window_ms" in self._constants else None
+        names = batch.names, batch.contexts
         after = {at: max(to, before[at], key=_PLACE) for at, to in batch.positions.items()}
-        return CountCall(before, after, batch.exact_arrivals, events, batch.names, batch.contexts)
+        return CountCall(before, after, batch.exact_arrivals, _from(offsets, events), *names, own)
 
     def _settle_sweep(self, receipt: Receipt) -> None:
         if _is_error(reply := self.link.next_reply(), "NOSCRIPT"):
             self.link.call("SCRIPT", "LOAD", _sweep().source)
             self.sweeping = True
         else:
-            going_on, self.entries, self.waiting, unmatched = checked(reply)
+            going_on, self.entries, self.waiting, unmatched, self.pending, lost = checked(reply)
             self.sweeping = bool(going_on)
             receipt.outcomes["click", "unmatched"] += unmatched
+            receipt.outcomes["conversion", "unmatched"] += lost
 
     def _accepted(self, call: CountCall, reply: Any, refuse: Refuse) -> bool:
         """Return False after changing `call`, or Redis, so that sending it again can succeed."""
@@ -257,10 +282,13 @@ class _ShardWriter:
             case [b"no_room", numbers]:
                 self._admit_listed(call, numbers, refuse)
                 return False
-            case [b"crowded", numbers]:
-                rows = np.array(numbers) - 1
-                refuse(call.events[rows], "too_many_waiting_clicks", _CROWDED)
-                call.events = np.delete(call.events, rows)
+            case [b"crowded", clicks, conversions]:
+                if clicks:
+                    why = "too_many_waiting_clicks", _CROWDED
+                    call.events = _refused(call.events, clicks, refuse, *why)
+                if conversions and call.conversions is not None:
+                    why = "too_many_waiting_conversions", _CROWDED_CONVERSIONS
+                    call.conversions = _refused(call.conversions, conversions, refuse, *why)
                 return False
         return True
 
@@ -282,8 +310,19 @@ class _ShardWriter:
         return pack("EVALSHA", its_script.sha, len(keys), *keys, *args)
 
 
+def _from(offsets: NDArray[np.int64], events: Events) -> Events:
+    """Leave out the events before the offset of their run."""
+    return events if (new := events["offset"] >= offsets[events["source"]]).all() else events[new]
+
+
+def _refused(events: Events, numbers: list[int], refuse: Refuse, reason: str, why: str) -> Events:
+    """Return the others. `numbers` count from 1."""
+    refuse(events[rows := np.array(numbers) - 1], reason, why)
+    return np.delete(events, rows)
+
+
 def _sweep() -> Script:
-    return script("shard", "sweep")
+    return script(*TABLES, "watermark", "sweep")
 
 
 def _is_error(reply: object, code: str) -> bool:

@@ -1,6 +1,6 @@
 """A campaign's rows, with the names of their tallies."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,9 @@ class History(NamedTuple):
             rows._replace(tally=tally[: rows.size]),
             own._replace(tally=tally[rows.size :]),
         )
+
+    def settled(self, now_s: int, cuts_s: Sequence[int]) -> "History":
+        return self._replace(orders=self.orders.settled(self.names, now_s, cuts_s))
 
     def summed(self) -> "History":
         return History(self.names, self.rows.summed(), self.orders.summed())

@@ -1,12 +1,13 @@
 """Credited conversions and their value, by tally, period and size of order, held as columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from consumer import limits
-from consumer.ledger.rows import Integers, Rows, firsts_of
+from consumer.ledger import periods
+from consumer.ledger.rows import Integers, Rows, decode_columns, encode_columns, firsts_of
 
 UNITS = 10**limits.VALUE_DECIMALS
 """Values are whole numbers of ten-thousandths."""
@@ -18,7 +19,11 @@ _MOST_UNITS = limits.TOTAL_VALUE * UNITS
 
 
 class Orders(NamedTuple):
-    """A conversion counts in its impression's tally and period. Rows with the same key add up."""
+    """A conversion counts in its impression's tally and period. Rows with the same key add up.
+
+    In the store, a negative row withdraws a conversion that a better one for its order has
+    replaced. Readers give rows that are `settled`, which has none.
+    """
 
     tally: Integers
     start_s: Integers
@@ -39,14 +44,35 @@ class Orders(NamedTuple):
         return Orders(*(column[chosen] for column in self))
 
     def summed(self) -> "Orders":
-        """Return one row for each period, tally and size, in that order."""
+        """Return one row for each period, tally and size, in that order, leaving out empty ones."""
         if not self.length:
             return self
         keys = (self.start_s << 3 | self.resolution) << 24 | self.tally
         order = np.lexsort((self.size, keys))
         firsts = np.union1d(firsts_of(keys[order]), firsts_of(self.size[order]))
-        sums = (_exact_sums(column[order], firsts) for column in (self.conversions, self.value))
-        return Orders(*self.where(order[firsts])[:4], *sums)
+        conversions, value = (_exact_sums(each[order], firsts) for each in self[4:])
+        summed = self.where(order[firsts])._replace(conversions=conversions, value=value)
+        return summed.where((conversions != 0) | (value != 0))
+
+    def coarsened(self, now_s: int, cuts_s: Sequence[int] = ()) -> "Orders":
+        """Give each row the period that it rolls up into."""
+        coarse = periods.coarsened(self.as_rows(), now_s, cuts_s)
+        return self._replace(start_s=coarse.start_s, resolution=coarse.resolution)
+
+    def settled(self, names: list[bytes], now_s: int, cuts_s: Sequence[int]) -> "Orders":
+        """Set each withdrawal off against its conversion.
+
+        That may have been rolled up since, or be in another set's tally of the same name.
+        """
+        withdrawn = (self.conversions <= 0) | (self.value < 0)
+        if not withdrawn.any():
+            return self
+        places: dict[bytes, int] = {}
+        tally = np.array([places.setdefault(name, at) for at, name in enumerate(names)])[self.tally]
+        keys = tally * SIZES + self.size
+        affected = np.isin(keys, keys[withdrawn])
+        rest = self._replace(tally=tally).where(affected).coarsened(now_s, cuts_s).summed()
+        return concatenate([self.where(~affected), rest.where(rest.conversions > 0)])
 
     def totals(self, groups: Integers, count: int) -> tuple[Integers, Integers]:
         """Return the conversions and the value of `count` groups. `groups` has each row's."""
@@ -69,10 +95,20 @@ def concatenate(parts: Iterable[Orders]) -> Orders:
     return Orders(*map(np.concatenate, zip(*filled, strict=True))) if filled[1:] else filled[0]
 
 
-def single(tally: Integers, seconds: Integers, values: Integers) -> Orders:
+def single(
+    tally: Integers, seconds: Integers, values: Integers, signs: Integers | int = 1
+) -> Orders:
     """Return a row for each conversion. `values` are in `UNITS`, or `NO_VALUE`."""
     zeros = np.zeros_like(tally)
-    return Orders(tally, seconds, zeros, size_of(values), zeros + 1, np.maximum(values, 0))
+    return Orders(tally, seconds, zeros, size_of(values), zeros + signs, values.clip(0) * signs)
+
+
+def encode(orders: Orders) -> bytes:
+    return encode_columns(orders._asdict(), signed=("conversions", "value"))
+
+
+def decode(stored: bytes) -> Orders:
+    return Orders(*map(decode_columns(stored).__getitem__, Orders._fields))
 
 
 def size_of(values: Integers) -> Integers:

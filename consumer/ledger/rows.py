@@ -1,6 +1,6 @@
 """Rows of the ledger, held as columns."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -75,26 +75,34 @@ def encode(rows: Rows) -> bytes:
 
     Raises ValueError on a negative number.
     """
-    firsts = firsts_of(rows.start_s << 3 | rows.resolution)
-    columns = rows._asdict() | {name: getattr(rows, name)[firsts] for name in _PERIOD}
-    columns["first"] = firsts
-    return msgspec.msgpack.encode({name: _narrowed(name, own) for name, own in columns.items()})
+    return encode_columns(rows._asdict())
 
 
 def decode(stored: bytes) -> Rows:
+    return Rows(*map(decode_columns(stored).__getitem__, Rows._fields))
+
+
+def encode_columns(columns: dict[str, Integers], signed: Container[str] = ()) -> bytes:
+    firsts = firsts_of(columns["start_s"] << 3 | columns["resolution"])
+    columns = columns | {name: columns[name][firsts] for name in _PERIOD} | {"first": firsts}
+    narrowed = {name: _narrowed(name, own, name in signed) for name, own in columns.items()}
+    return msgspec.msgpack.encode(narrowed)
+
+
+def decode_columns(stored: bytes) -> dict[str, Integers]:
     columns = {
         name: np.frombuffer(data, kind).astype(np.int64)
         for name, (kind, data) in _decode_columns(stored).items()
     }
     runs = np.append(columns["first"][1:], len(columns["tally"])) - columns["first"]
-    columns |= {name: columns[name].repeat(runs) for name in _PERIOD}
-    return Rows(*(columns[name] for name in Rows._fields))
+    return columns | {name: columns[name].repeat(runs) for name in _PERIOD}
 
 
-def _narrowed(name: str, column: Integers) -> tuple[str, bytes]:
-    if (least := column.min(initial=0)) < 0:
+def _narrowed(name: str, column: Integers, signed: bool) -> tuple[str, bytes]:
+    least, most = int(column.min(initial=0)), int(column.max(initial=0))
+    if least < 0 and not signed:
         raise ValueError(f"a row's {name} is {least}, and a negative number cannot be stored")
-    kind = np.min_scalar_type(column.max(initial=0)).newbyteorder("<")
+    kind = np.min_scalar_type(min(least, -most - 1) if least < 0 else most).newbyteorder("<")
     return kind.str, column.astype(kind).tobytes()
 
 

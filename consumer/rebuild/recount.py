@@ -22,6 +22,7 @@ from consumer.rebuild.goal import Goal
 from consumer.records import UNDOABLE_RESETS
 from consumer.settings import Settings
 from consumer.store import Store
+from consumer.store.arbiter import Arbiter
 from consumer.store.count_call import constants
 from consumer.store.events import Events
 from consumer.store.folding import fold
@@ -49,6 +50,7 @@ class Recount:
         self._first_stamps_s: dict[Partition, int] = {}
         self._room_bytes = room_bytes(map(Shard.memory, shards))
         self._in_flight = False
+        self._arbiter = Arbiter(shards) if settings.conversions_topics else None
 
     def run(self, stamped_by_broker: Callable[[], bool]) -> Iterator[str]:
         """Say now and then how far it is."""
@@ -149,12 +151,14 @@ class Recount:
             }
             positions = _positions(reader)
             reader.pause_only(
-                pacing.ahead(positions, extents, self._settings, False, pressure.crowded)
+                pacing.ahead(positions, extents, self._settings, False, *pressure.crowds)
             )
         else:
             reader.pause_only(set())
 
     def _fold(self) -> None:
+        if self._arbiter:
+            self._arbiter.settle()
         for shard in self._shards:
             fold(Ledger(shard), self._store.catalog)
 

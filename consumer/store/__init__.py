@@ -81,11 +81,11 @@ class Store:
         """Every record below these offsets is in the counts."""
         return lowest([shard.positions() for shard in self.shards()])
 
-    def watermark_s(self, kind: Literal["impression", "click"]) -> int:
+    def watermark_s(self, kind: Literal["impression", "click", "conversion"]) -> int:
         """Every event of this kind that arrived before this time is counted. 0 if none is known."""
         if (layout := self.layout()) is None:
             return 0
-        topics = (layout.clicks_topic if kind == "click" else layout.impressions_topic).split(",")
+        topics = layout.topics_of(kind)
         positions = lowest([shard.positions() for shard in self.shards(layout)])
         return min((at.watermark_s for p, at in positions.items() if p.topic in topics), default=0)
 

@@ -1,27 +1,32 @@
 """Books: the folded history of up to 256 tallies, each in a key of its own.
 
 A book is a few segments of rows, which never change. A new segment swallows the last ones if they
-are not much larger. So a row is rewritten only a few times, and is rolled up as it ages.
+are not much larger. So a row is rewritten only a few times, and is rolled up as it ages. Its
+orders are in segments of their own, which are merged in the same way.
 """
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 
-from consumer.ledger import delays
+from consumer.ledger import delays, orders
 from consumer.ledger import rows as row_codec
+from consumer.ledger.orders import Orders
 from consumer.ledger.periods import Resolution
 from consumer.ledger.rows import NO_ROWS, Integers, Rows
-from consumer.store.journal import NONCE
+from consumer.store.journal import NO_ORDER_LINES, NONCE, OrderLines
 
 TALLIES_A_BOOK = 256
 _SMALL_SEGMENT = 64
 SLOT_BYTES = 3
+
+_Dated = TypeVar("_Dated", Rows, Orders)
+_Tallied = TypeVar("_Tallied", Rows, Orders, OrderLines)
 
 
 class Segment(NamedTuple):
@@ -38,13 +43,23 @@ class Rewrite(NamedTuple):
     head: bytes
     segment: bytes
     swallowed: bytes
+    orders: bytes
 
 
-class _Head(msgspec.Struct):
+class NewOrders(NamedTuple):
+    """A segment of orders, and those that it takes the place of."""
+
+    rows: Orders
+    swallowed: list[Segment]
+
+
+class _Head(msgspec.Struct, omit_defaults=True):
     journal_end: int
     totals: bytes
     segments: list[tuple[bytes, int]]
     delays: bytes = b""
+    orders: list[tuple[bytes, int]] = []
+    order_delays: list[int] = []
 
 
 _decode_head = msgspec.msgpack.Decoder(_Head).decode
@@ -61,6 +76,9 @@ class Book:
     sizes: dict[Segment, int]
     """Each segment's number of rows, oldest first."""
     stored_delays: bytes = b""
+    order_sizes: dict[Segment, int] = field(default_factory=dict)
+    order_delays: list[int] = field(default_factory=list)
+    """Its conversions by bucket of delay. Empty if it has had none."""
 
     @cached_property
     def delays(self) -> Rows:
@@ -71,6 +89,10 @@ class Book:
         both = delays.pooled(row_codec.concatenate([self.delays, more]), now_s)
         return replace(self, stored_delays=row_codec.encode(both) if both.size else b"")
 
+    def with_order_delays(self, more: OrderLines) -> "Book":
+        both = more.by_delay() + (self.order_delays or 0)
+        return replace(self, order_delays=both.clip(0).tolist())
+
     @classmethod
     def parse(cls, first_slot: int, stored: bytes | None) -> "Book":
         if not stored:
@@ -78,32 +100,45 @@ class Book:
         head = _decode_head(stored[NONCE:])
         sizes = {Segment(first_slot, id_): size for id_, size in head.segments}
         totals = row_codec.decode(head.totals)
-        return cls(first_slot, stored[:NONCE], head.journal_end, totals, sizes, head.delays)
+        sold = {Segment(first_slot, id_): size for id_, size in head.orders}, head.order_delays
+        return cls(first_slot, stored[:NONCE], head.journal_end, totals, sizes, head.delays, *sold)
 
     def swallowed_by(self, size: int) -> list[Segment]:
         """The segments that a new one of `size` rows takes in."""
-        swallowed = []
-        for segment, its_size in reversed(self.sizes.items()):
-            if its_size > 2 * size + _SMALL_SEGMENT:
-                break
-            swallowed.append(segment)
-            size += its_size
-        return swallowed[::-1]
+        return _swallowed(self.sizes, size)
+
+    def orders_swallowed_by(self, size: int) -> list[Segment]:
+        return _swallowed(self.order_sizes, size)
 
     def rewritten(
-        self, gain: Rows, segment: Rows, swallowed: list[Segment], journal_end: int
+        self,
+        gain: Rows,
+        segment: Rows,
+        swallowed: list[Segment],
+        journal_end: int,
+        sold: NewOrders | None = None,
     ) -> Rewrite:
         """Add `gain` to the totals, and put `segment` in place of those that it has swallowed."""
         nonce = os.urandom(NONCE)
-        sizes = [(each.id, size) for each, size in self.sizes.items() if each not in swallowed]
+        swallowed = swallowed + sold.swallowed if sold else swallowed
+        sizes, order_sizes = (
+            [(each.id, size) for each, size in own.items() if each not in swallowed]
+            for own in (self.sizes, self.order_sizes)
+        )
+        stored_orders = b""
+        if sold and sold.rows.length:
+            stored_orders = os.urandom(NONCE) + orders.encode(sold.rows)
+            order_sizes.append((stored_orders[:NONCE], sold.rows.length))
+        sizes.append((nonce, segment.size))
         totals = row_codec.encode(_totals(row_codec.concatenate([self.totals, gain])))
-        head = _Head(journal_end, totals, [*sizes, (nonce, segment.size)], self.stored_delays)
+        head = _Head(journal_end, totals, sizes, self.stored_delays, order_sizes, self.order_delays)
         return Rewrite(
             slot_bytes(self.first_slot),
             self.nonce,
             nonce + msgspec.msgpack.encode(head),
             row_codec.encode(segment),
             b"".join(each.id for each in swallowed),
+            stored_orders,
         )
 
 
@@ -121,36 +156,43 @@ class TallySet:
     """What the journal holds for it, and its books do not."""
     recent_delays: Rows = NO_ROWS
     """Of those clicks, where they were asked for."""
+    recent_orders: OrderLines = NO_ORDER_LINES
 
-    def placed(self, book_number: int, rows: Rows) -> Rows:
+    def placed(self, book_number: int, rows: _Dated) -> _Dated:
         """Turn a book's rows into the set's."""
         return self.dated(rows._replace(tally=rows.tally + book_number * TALLIES_A_BOOK))
 
-    def dated(self, rows: Rows) -> Rows:
+    def dated(self, rows: _Dated) -> _Dated:
         if not self.undated:
             return rows
         return rows._replace(
-            start_s=np.full(rows.size, self.closed_ms // 1000),
-            resolution=np.full(rows.size, Resolution.UNDATED),
+            start_s=np.full_like(rows.tally, self.closed_ms // 1000),
+            resolution=np.full_like(rows.tally, Resolution.UNDATED),
         )
 
-    def by_book(self, rows: Rows) -> Iterator[tuple[Book, Rows]]:
-        """Turn the set's rows into those of each book that has any."""
-        for number, own in split(rows, np.arange(len(self.books) + 1) * TALLIES_A_BOOK):
-            yield self.books[number], own
+    def by_book(self, rows: Rows, sold: Orders) -> Iterator[tuple[Book, Rows, Orders]]:
+        """Turn the set's rows and orders into those of each book that has any."""
+        own_rows, own_orders = dict(split(rows, self._edges)), dict(split(sold, self._edges))
+        for n in sorted(own_rows.keys() | own_orders.keys()):
+            yield self.books[n], own_rows.get(n, NO_ROWS), own_orders.get(n, orders.NO_ORDERS)
 
     def with_delays_in_books(self, now_s: int) -> "TallySet":
         books = self.books.copy()
-        edges = np.arange(len(books) + 1) * TALLIES_A_BOOK * delays.BUCKETS
-        for number, own in split(self.recent_delays, edges):
+        for number, own in split(self.recent_delays, self._edges * delays.BUCKETS):
             books[number] = books[number].with_delays(own, now_s)
+        for number, lines in split(self.recent_orders, self._edges):
+            books[number] = books[number].with_order_delays(lines)
         return replace(self, books=books, recent_delays=NO_ROWS)
 
+    @property
+    def _edges(self) -> Integers:
+        return np.arange(len(self.books) + 1) * TALLIES_A_BOOK
 
-def split(rows: Rows, edges: Integers) -> Iterator[tuple[int, Rows]]:
+
+def split(rows: _Tallied, edges: Integers) -> Iterator[tuple[int, _Tallied]]:
     """Yield the number of each range of tallies that has rows, and those, renumbered from 0."""
-    if len(edges) == 2:
-        yield from [(0, rows)] if rows.size else []
+    if len(edges) == 2 or not len(rows.tally):
+        yield from [(0, rows)] if len(rows.tally) else []
         return
     rows = rows.where(rows.tally.argsort(kind="stable"))
     bounds = rows.tally.searchsorted(edges)
@@ -167,6 +209,16 @@ def slots_in(members: bytes) -> Integers:
 
 def slot_bytes(slot: int) -> bytes:
     return slot.to_bytes(SLOT_BYTES, "little")
+
+
+def _swallowed(sizes: dict[Segment, int], size: int) -> list[Segment]:
+    swallowed = []
+    for segment, its_size in reversed(sizes.items()):
+        if its_size > 2 * size + _SMALL_SEGMENT:
+            break
+        swallowed.append(segment)
+        size += its_size
+    return swallowed[::-1]
 
 
 def _totals(rows: Rows) -> Rows:

@@ -11,15 +11,19 @@ from consumer import limits
 from consumer.channels import Channels
 from consumer.ledger.names import SEPARATOR
 from consumer.settings import Settings
-from consumer.store.events import Events, packed
+from consumer.store.events import Events, packed, packed_conversions
 from consumer.store.known_slots import KnownSlots, Lookup
 from consumer.store.scripts import Script, script
-from consumer.store.shard import Positions, serialise
+from consumer.store.shard import TABLES, Positions, serialise
+
+_COUNTING = "slots", "join", "cells", "tallies"
+WITH_CONVERSIONS = (*TABLES, *_COUNTING, "conversions")
+"""The files that a script needs to credit conversions."""
 
 
 def constants(settings: Settings) -> dict[str, Any]:
     """The part of the script's plan that never changes."""
-    return {
+    plan: dict[str, Any] = {
         "window_ms": settings.window_ms,
         "window_s": settings.window_s,
         "channel": Channels(settings.namespace).counted.decode(),
@@ -34,6 +38,33 @@ def constants(settings: Settings) -> dict[str, Any]:
             "waiting_per_id": limits.WAITING_CLICKS_PER_ID,
         },
     }
+    if settings.conversions_topics:
+        plan |= {
+            "conversion_window_ms": settings.conversion_window_ms,
+            "sharded": settings.shards > 1,
+            "conversions_only": settings.conversions_only_topics,
+        }
+    return plan
+
+
+def windows(constants: dict[str, Any]) -> bytes:
+    """What lua/sweep.lua needs of those.
+
+    A clicked id is kept a click's window longer than a conversion's, as either may come last.
+    """
+    window_s, conversion_ms = constants["window_s"], constants.get("conversion_window_ms")
+    return msgspec.json.encode(
+        {
+            "window_s": window_s,
+            "kept_s": window_s - (-conversion_ms // 1000) if conversion_ms else 0,
+            "sharded": constants.get("sharded", False),
+            "conversions_only": dict.fromkeys(constants.get("conversions_only", ()), True),
+        }
+    )
+
+
+def new_nonce() -> str:
+    return secrets.token_urlsafe(6)
 
 
 @dataclass
@@ -45,6 +76,8 @@ class CountCall:
     names: list[bytes]
     contexts: list[bytes]
     """These two are the batch's, whose other events may go to other shards."""
+    conversions: Events | None
+    """None where they are off."""
     admitted: set[bytes] = field(default_factory=set)
     """Names of listed ads, which get a tally whatever the limits."""
     overdraft: bool = False
@@ -55,29 +88,35 @@ class CountCall:
     @property
     def script(self) -> Script:
         flags = "allow-oom" if self.overdraft else ""
-        return script("shard", "slots", "join", "cells", "tallies", "count", flags=flags)
+        files = ("shard", "hashing", *_COUNTING) if self.conversions is None else WITH_CONVERSIONS
+        return script(*files, "count", flags=flags)
 
     def arguments(self, constants: dict[str, Any], known: KnownSlots) -> list[bytes]:
         lookup = self.lookup = known.look_up(self.names, self.contexts, self.events["name"])
         columns, unknown_lines = packed(self.events, lookup.slots, lookup.unknown)
         arrivals_s, ads = self.events["arrival_s"], lookup.unknown_ads
+        oldest_s, sales = int(arrivals_s.min(initial=2**32 - 1)), (b"", b"")
+        if self.conversions is not None:
+            oldest_s = int(self.conversions["arrival_s"].min(initial=oldest_s))
+            sales = packed_conversions(self.events, self.conversions)
         plan = constants | {
             "from": serialise(self.before),
             "to": serialise(self.after),
-            "nonce": secrets.token_urlsafe(6),
+            "nonce": new_nonce(),
             "slot_version": lookup.version.decode(),
             "impressions": int(np.count_nonzero(lookup.slots)),
             "unknown_lines": unknown_lines,
             "exact_arrivals": self.exact_arrivals,
             "admitted": [name in self.admitted for name in ads] if self.admitted else [],
             "overdraft": self.overdraft,
-            "oldest_s": int(arrivals_s.min(initial=2**32 - 1)),
+            "oldest_s": oldest_s,
             "newest_s": int(arrivals_s.max(initial=0)),
         }
         return [
             msgspec.json.encode(plan),
             *columns,
             SEPARATOR.join(lookup.campaigns()),
+            *sales,
             lookup.unknown_ad_places.astype("<u2").tobytes(),
             *lookup.unknown_contexts,
             *ads,

@@ -24,6 +24,11 @@ EVENT = np.dtype(
         ("offset", "<i8"),
     ]
 )
+CONVERSION = np.dtype([*EVENT.descr, ("order", "V16"), ("value", "<i8")])
+"""It begins as an event does. `order` is a hash."""
+_CONVERSION = [*range(9), *range(16, 22), *range(24, 28), *range(40, 49), *range(56, 62)]
+"""The bytes that lua/conversions.lua reads, before those that pick the shard."""
+_NO_ORDER_SEED = 1
 _IMPLIED, _HOME, _MARK, _SHARD = slice(0, 2), slice(0, 4), slice(2, 9), slice(12, 16)
 _ENTRY = [*range(2, 9), *range(16, 22), *range(24, 28), 0, 0, 0]
 """The mark and the times, and three bytes for the slot."""
@@ -45,9 +50,29 @@ def make_events(ids: Sequence[str], ts_ms: NDArray[Any], arrival_s: NDArray[Any]
     return events
 
 
-def join_events(pieces: Iterable[Events]) -> Events:
+def make_conversions(
+    events: Events, ids: Sequence[str], orders: Sequence[str | None], values: NDArray[np.int64]
+) -> Events:
+    """Where there is no order, the id stands for one that no other can be."""
+    conversions = np.zeros(len(events), CONVERSION)
+    _bytes(conversions)[:, : EVENT.itemsize] = _bytes(events)
+    hashes = (
+        xxh3_128_digest(order.encode()) if order else xxh3_128_digest(id_.encode(), _NO_ORDER_SEED)
+        for id_, order in zip(ids, orders, strict=True)
+    )
+    conversions["order"], conversions["value"] = np.frombuffer(b"".join(hashes), "V16"), values
+    return conversions
+
+
+def packed_conversions(events: Events, conversions: Events) -> tuple[bytes, bytes]:
+    """Return the two arguments that count.lua takes for conversions."""
+    places = [*_CONVERSION, *range(_SHARD.start, _SHARD.stop)]
+    return _bytes(events)[:, _SHARD].tobytes(), _bytes(conversions).take(places, axis=1).tobytes()
+
+
+def join_events(pieces: Iterable[Events], kind: np.dtype[np.void] = EVENT) -> Events:
     # Ten times quicker than np.concatenate, which compares the fields of each piece.
-    return np.frombuffer(b"".join([piece.tobytes() for piece in pieces]), EVENT)
+    return np.frombuffer(b"".join([piece.tobytes() for piece in pieces]), kind)
 
 
 def shard_of(events: Events, shards: int | NDArray[Any]) -> NDArray[Any]:
@@ -104,4 +129,4 @@ def _reversed_bits() -> NDArray[np.uint16]:
 
 
 def _bytes(events: Events) -> NDArray[np.uint8]:
-    return events.view(np.uint8).reshape(len(events), EVENT.itemsize)
+    return events.view(np.uint8).reshape(len(events), events.itemsize)

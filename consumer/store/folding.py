@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from consumer import limits
+from consumer.ledger import orders
 from consumer.ledger.history import History, combined
 from consumer.ledger.names import plain_name
+from consumer.ledger.orders import Orders
 from consumer.ledger.periods import rolled_up
-from consumer.ledger.rows import Integers, Rows, concatenate
+from consumer.ledger.rows import NO_ROWS, Integers, Rows, concatenate
 from consumer.store.books import (
     TALLIES_A_BOOK,
     Book,
+    NewOrders,
     Rewrite,
     TallySet,
     slot_bytes,
@@ -72,11 +75,14 @@ def adopt(
     of_cells = _new_set(closed_ms, undated, *_adopt_cells(shard, of_ads, _commonest_cells(history)))
     place_of = {name: place for place, name in enumerate(ads + of_cells.names)}
     places = [place_of.get(name) or place_of[plain_name(name)] for name in history.names]
-    rows = history.rows._replace(tally=np.array(places, np.int64)[history.rows.tally])
-    for number, own in split(rows, np.array([0, len(ads), len(place_of)])):
-        for book, its_rows in (of_ads, of_cells)[number].by_book(own):
-            in_order = its_rows.summed()
-            _try_write(shard, _NO_ENTRIES, [book.rewritten(in_order, in_order, [], 0)])
+    tallies, edges = np.array(places, np.int64), np.array([0, len(ads), len(place_of)])
+    rows = dict(split(history.rows._replace(tally=tallies[history.rows.tally]), edges))
+    sold = dict(split(history.orders._replace(tally=tallies[history.orders.tally]), edges))
+    for number, each in enumerate((of_ads, of_cells)):
+        own = rows.get(number, NO_ROWS), sold.get(number, orders.NO_ORDERS)
+        for book, its_rows, its_orders in each.by_book(*own):
+            in_order, new = its_rows.summed(), NewOrders(its_orders.summed(), [])
+            _try_write(shard, _NO_ENTRIES, [book.rewritten(in_order, in_order, [], 0, new)])
     return of_ads
 
 
@@ -106,15 +112,20 @@ def _adopt_cells(shard: Shard, ads: TallySet, names: list[bytes]) -> tuple[list[
     return names[: len(slots)], np.array(slots, np.int64)
 
 
-def drop_rows(ledger: Ledger, folded: TallySet, until_s: float = math.inf) -> None:
+def drop_rows(
+    ledger: Ledger, folded: TallySet, until_s: float = math.inf, *, with_orders: bool = True
+) -> None:
     """Delete the rows that start before a time, from a set that has none in the journal."""
     for book in folded.books:
         rows = concatenate(ledger.segments(book.sizes).values())
         dropped = rows.start_s < until_s
         loss, rest = rows.where(dropped).negated(), rows.where(~dropped)
-        _write(
-            ledger.shard, _NO_ENTRIES, [book.rewritten(loss, rest, [*book.sizes], book.journal_end)]
+        sold = orders.concatenate(ledger.order_segments(book.order_sizes).values())
+        new = NewOrders(sold.where(sold.start_s >= until_s), [*book.order_sizes])
+        rewrite = book.rewritten(
+            loss, rest, [*book.sizes], book.journal_end, new if with_orders else None
         )
+        _write(ledger.shard, _NO_ENTRIES, [rewrite])
 
 
 def _fold_campaigns(ledger: Ledger, cuts_s: dict[str, list[int]], mark: Mark, now_s: int) -> _Heads:
@@ -122,24 +133,37 @@ def _fold_campaigns(ledger: Ledger, cuts_s: dict[str, list[int]], mark: Mark, no
     start = ledger.journal.start
     found = ledger.read(dict.fromkeys(cuts_s, 0), mark.end, with_delays=True)
     sets = [(each.with_delays_in_books(now_s), cuts_s[c]) for c in found for each in found[c]]
-    gains = [(book, rows, cuts) for each, cuts in sets for book, rows in each.by_book(each.recent)]
+    gains = [
+        (*own, cuts)
+        for each, cuts in sets
+        for own in each.by_book(each.recent, each.recent_orders.orders())
+    ]
     books = (book for each, _ in sets for book in each.books if book.journal_end > start)
     earlier = {slot_bytes(book.first_slot): book.nonce for book in books}
     return earlier | _write(ledger.shard, mark, _rewritten(ledger, gains, mark, now_s))
 
 
 def _rewritten(
-    ledger: Ledger, gains: list[tuple[Book, Rows, list[int]]], mark: Mark, now_s: int
+    ledger: Ledger, gains: list[tuple[Book, Rows, Orders, list[int]]], mark: Mark, now_s: int
 ) -> Iterator[Rewrite]:
     for first in range(0, len(gains), _BOOKS_A_CALL):
         some = [
-            (book, gain := rows.summed(), cuts_s, book.swallowed_by(gain.size))
-            for book, rows, cuts_s in gains[first : first + _BOOKS_A_CALL]
+            (book, gain := rows.summed(), sold, cuts_s, book.swallowed_by(gain.size))
+            for book, rows, sold, cuts_s in gains[first : first + _BOOKS_A_CALL]
         ]
         stored = ledger.segments(each for *_, swallowed in some for each in swallowed)
-        for book, gain, cuts_s, swallowed in some:
+        for book, gain, sold, cuts_s, swallowed in some:
             rows = concatenate([*map(stored.pop, swallowed), gain])
-            yield book.rewritten(gain, rolled_up(rows, now_s, cuts_s), swallowed, mark.end)
+            new = _with_earlier(ledger, book, sold, now_s, cuts_s) if sold.length else None
+            yield book.rewritten(gain, rolled_up(rows, now_s, cuts_s), swallowed, mark.end, new)
+
+
+def _with_earlier(
+    ledger: Ledger, book: Book, gain: Orders, now_s: int, cuts_s: list[int]
+) -> NewOrders:
+    swallowed = book.orders_swallowed_by(gain.length)
+    both = orders.concatenate([*ledger.order_segments(swallowed).values(), gain])
+    return NewOrders(both.coarsened(now_s, cuts_s).summed(), swallowed)
 
 
 def _write(shard: Shard, mark: Mark, books: Iterable[Rewrite]) -> _Heads:

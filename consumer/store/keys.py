@@ -29,8 +29,8 @@ class ShardKeys(NamedTuple):
     heads: str
     prefix: str
 
-    def join_part(self, number: int) -> str:
-        return f"{self.prefix}:join:{number}"
+    def join_part(self, number: int, table: str = "join") -> str:
+        return f"{self.prefix}:{table}:{number}"
 
     def journal_part(self, number: int) -> str:
         return f"{self.prefix}:journal:{number}"

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from consumer.ledger import delays
+from consumer.ledger import delays, orders
 from consumer.ledger import rows as row_codec
 from consumer.ledger.history import History, combined
 from consumer.ledger.names import SEPARATOR
+from consumer.ledger.orders import Orders
 from consumer.ledger.rows import NO_ROWS, Integers, Rows, concatenate
 from consumer.store.books import (
     SLOT_BYTES,
@@ -22,7 +23,7 @@ from consumer.store.books import (
     slot_bytes,
     split,
 )
-from consumer.store.journal import Journal
+from consumer.store.journal import NO_ORDER_LINES, Journal
 from consumer.store.members import NO_MEMBERS, Members, ads_of, cells_of
 from consumer.store.members import ChangedError as ChangedError
 from consumer.store.scripts import script
@@ -91,6 +92,12 @@ class Ledger:
         return found
 
     def segments(self, wanted: Iterable[Segment]) -> dict[Segment, Rows]:
+        return {each: row_codec.decode(own) for each, own in self._stored(wanted).items()}
+
+    def order_segments(self, wanted: Iterable[Segment]) -> dict[Segment, Orders]:
+        return {each: orders.decode(own) for each, own in self._stored(wanted).items()}
+
+    def _stored(self, wanted: Iterable[Segment]) -> dict[Segment, bytes]:
         by_book = {book: list(own) for book, own in groupby(wanted, attrgetter("book"))}
         if not by_book:
             return {}
@@ -102,10 +109,10 @@ class Ledger:
         if None in stored:
             raise ChangedError
         segments = chain.from_iterable(by_book.values())
-        return dict(zip(segments, map(row_codec.decode, stored), strict=True))
+        return dict(zip(segments, stored, strict=True))
 
     def history(self, sets: Iterable[TallySet]) -> History:
-        """Return every row of these sets."""
+        """Return every row of these sets. Their orders are not settled."""
         parts = []
         for each in sets:
             stored = self.segments(segment for book in each.books for segment in book.sizes)
@@ -114,8 +121,18 @@ class Ledger:
                 for number, book in enumerate(each.books)
                 for segment in book.sizes
             ]
-            parts.append(History(each.names, concatenate([*rows, each.dated(each.recent)])))
+            rows.append(each.dated(each.recent))
+            parts.append(History(each.names, concatenate(rows), self._orders(each)))
         return combined(parts)
+
+    def _orders(self, each: TallySet) -> Orders:
+        stored = self.order_segments(at for book in each.books for at in book.order_sizes)
+        folded = (
+            each.placed(number, stored[segment])
+            for number, book in enumerate(each.books)
+            for segment in book.order_sizes
+        )
+        return orders.concatenate([*folded, each.dated(each.recent_orders.orders())])
 
     def names(self, slots: Integers) -> list[bytes | None]:
         """None for a slot that has no tally."""
@@ -211,12 +228,18 @@ class Ledger:
         sizes = [min(TALLIES_A_BOOK, len(each.slots) - n * TALLIES_A_BOOK) for each, n in books]
         starts = np.repeat([each.books[n].journal_end for each, n in books], sizes)
         edges = np.cumsum([0, *(len(each.slots) for each in sets)])
-        recent = dict(split(self.journal.rows(slots, starts, end), edges))
+        rows, order_lines = self.journal.rows(slots, starts, end)
+        recent, sold = dict(split(rows, edges)), dict(split(order_lines, edges))
         late = self.journal.delays(slots, starts, end) if with_delays else NO_ROWS
         recent_delays = dict(split(late, edges * delays.BUCKETS))
         return [
-            replace(each, recent=recent[n], recent_delays=recent_delays.get(n, NO_ROWS))
-            if n in recent
+            replace(
+                each,
+                recent=recent.get(n, NO_ROWS),
+                recent_delays=recent_delays.get(n, NO_ROWS),
+                recent_orders=sold.get(n, NO_ORDER_LINES),
+            )
+            if n in recent or n in sold
             else each
             for n, each in enumerate(sets)
         ]

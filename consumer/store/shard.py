@@ -17,6 +17,8 @@ from consumer.store.scripts import script
 Positions = dict[Partition, Position]
 
 BUCKETS_A_PART, _FIRST_BUCKETS = 4096, 2**17
+TABLES = "shard", "hashing", "tables"
+"""The files that a script needs to use the tables of conversions."""
 _CLOSING_BYTES, _CLOSED_MS_BYTES = 10, 6
 _PARTS_SAMPLED = 16
 
@@ -25,6 +27,13 @@ class ShardState(msgspec.Struct):
     entries: int = 0
     waiting: int = 0
     buckets: int = _FIRST_BUCKETS
+    clicked_entries: int = 0
+    pending_entries: int = 0
+    orders_entries: int = 0
+    """For conversions: clicked ids, conversions that wait for their click, and credited orders."""
+    clicked_buckets: int = _FIRST_BUCKETS
+    pending_buckets: int = _FIRST_BUCKETS
+    orders_buckets: int = _FIRST_BUCKETS
     journal_start: int = 0
     journal_end: int = 0
     journal_lines: int = 0
@@ -39,6 +48,13 @@ class ShardState(msgspec.Struct):
     """When the shard was found empty after it had counted, until an operator accepts that."""
     skipped: int = 0
     """Records from before the namespace's first start that retention removed unread."""
+
+    def buckets_of(self, table: str) -> int:
+        return int(getattr(self, "buckets" if table == "join" else f"{table}_buckets"))
+
+    @property
+    def conversion_entries(self) -> int:
+        return self.clicked_entries + self.pending_entries + self.orders_entries
 
 
 @dataclass(frozen=True)
@@ -132,7 +148,11 @@ class Shard:
 
     def drop(self) -> None:
         keys = self.keys if self.generation else (*self.keys, *self.keys.format_1)
-        script("shard", "drop").run(self.server, keys)
+        script(*TABLES, "drop").run(self.server, keys)
+
+    def forget_conversions(self) -> None:
+        """Delete the clicked ids and the orders that are remembered. Their counts stay."""
+        script(*TABLES, "forget").run(self.server, self.keys)
 
     def clock_s(self) -> float:
         with self.server.holding(self.keys.state) as redis:
@@ -146,9 +166,15 @@ class Shard:
         return {}
 
     def join_bytes(self) -> int | None:
-        """Redis's estimate of the join's size. None where it refuses MEMORY USAGE."""
-        parts = range(-(-self.state().buckets // BUCKETS_A_PART))
-        sampled = [self.keys.join_part(n) for n in parts[:: len(parts) // _PARTS_SAMPLED]]
+        """Redis's estimate of the joins' size. None where it refuses MEMORY USAGE."""
+        state = self.state()
+        tables = ("join", "clicked", "pending", "orders") if state.conversion_entries else ("join",)
+        sizes = [self._table_bytes(each, state.buckets_of(each)) for each in tables]
+        return None if None in sizes else sum(filter(None, sizes))
+
+    def _table_bytes(self, table: str, buckets: int) -> int | None:
+        parts = range(-(-buckets // BUCKETS_A_PART))
+        sampled = [self.keys.join_part(n, table) for n in parts[:: len(parts) // _PARTS_SAMPLED]]
         with self.server.holding(self.keys.state) as redis, suppress(ResponseError):
             sizes = [redis.memory_usage(key, samples=20) or 0 for key in sampled]
             return int(sum(sizes) * len(parts) / len(sampled))

@@ -1,9 +1,8 @@
 """Remembers what was made of each segment of the ledger. A segment never changes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, NamedTuple, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from consumer.ledger.rows import Rows
 from consumer.store.books import TALLIES_A_BOOK, Book, Segment, TallySet
 from consumer.store.ledger import Ledger
 from consumer.views.sums import Lens
@@ -22,6 +21,16 @@ class PlacedBook(NamedTuple):
     book: Book
 
 
+class Shelf(NamedTuple):
+    """One kind of a book's segments: which they are, and how to fetch them."""
+
+    segments: Callable[[Book], Iterable[Segment]]
+    fetch: Callable[[Ledger, Iterable[Segment]], Mapping[Segment, Any]]
+
+
+_ROWS = Shelf(lambda book: book.sizes, Ledger.segments)
+
+
 def books_of(sets: Sequence[tuple[Ledger, TallySet]]) -> Iterator[PlacedBook]:
     before = 0
     for ledger, each in sets:
@@ -35,8 +44,8 @@ def books_of(sets: Sequence[tuple[Ledger, TallySet]]) -> Iterator[PlacedBook]:
 class Kept(Generic[_T]):
     """Past `most`, by `size`, it forgets the campaigns that were read longest ago."""
 
-    def __init__(self, size: Callable[[_T], int], most: int) -> None:
-        self._size, self._most = size, most
+    def __init__(self, size: Callable[[_T], int], most: int, shelf: Shelf = _ROWS) -> None:
+        self._size, self._most, self._shelf = size, most, shelf
         self._campaigns: dict[str, tuple[Lens, dict[Segment, _T], int]] = {}
         self._total = 0
 
@@ -45,7 +54,7 @@ class Kept(Generic[_T]):
         campaign: str,
         lens: Lens,
         sets: Sequence[tuple[Ledger, TallySet]],
-        reduce: Callable[[list[bytes], Rows], _T],
+        reduce: Callable[[list[bytes], Any], _T],
     ) -> list[tuple[int, _T]]:
         """Return `reduce` of each segment's names and rows, with the place of its first tally."""
         last_lens, last, _ = self._campaigns.get(campaign, (lens, {}, 0))
@@ -53,11 +62,12 @@ class Kept(Generic[_T]):
         kept: dict[Segment, _T] = {}
         parts = []
         for first, ledger, owner, names, book in books_of(sets):
-            lacking = [segment for segment in book.sizes if segment not in last]
-            for segment, rows in ledger.segments(lacking).items():
+            segments = self._shelf.segments(book)
+            lacking = [segment for segment in segments if segment not in last]
+            for segment, rows in self._shelf.fetch(ledger, lacking).items():
                 last[segment] = reduce(names, owner.dated(rows))
-            kept |= {segment: last[segment] for segment in book.sizes}
-            parts += [(first, last[segment]) for segment in book.sizes]
+            kept |= {segment: last[segment] for segment in segments}
+            parts += [(first, last[segment]) for segment in segments]
         self._forget(campaign)
         size = sum(self._size(each) + _OVERHEAD for each in kept.values()) + _OVERHEAD
         while self._campaigns and self._total + size > self._most:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, chain
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from consumer.store.ledger import ChangedError, Ledger
 from consumer.views.counts import Counts
 from consumer.views.kept import Kept, books_of
 from consumer.views.past import Dated, Past
+from consumer.views.sales import Sales
 from consumer.views.sums import NO_SUMS, Lens, Sums
 
 _T = TypeVar("_T")
@@ -53,7 +54,9 @@ class Reader:
         self._kept_sums: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
         self._last_counts: dict[str, Counts] = {}
-        self._watermark_s, self._watermark_until_s = 0, 0.0
+        self._sales, self._conversions_on = Sales(), False
+        self._watermarks_s: dict[str, tuple[int, float]] = {}
+        """By kind of event: the last that was read, and when to read it again."""
 
     def counts(self, name: str) -> Counts:
         return self.counts_of([name])[name]
@@ -89,10 +92,11 @@ class Reader:
 
     def history(self, name: str, record: Record) -> History:
         """Every row since the campaign's last reset, with no other repair applied."""
-        return self._with_sets(
+        history = self._with_sets(
             {name: record},
             lambda found: combined(ledger.history(sets[name]) for ledger, sets in found.items()),
         )
+        return history.settled(int(time.time()), record.cuts_s)
 
     def recheck_layout(self) -> None:
         """Have the next read look for a rebuild."""
@@ -124,7 +128,9 @@ class Reader:
 
     def _current_ledgers(self) -> list[Ledger]:
         if time.monotonic() >= self._layout_until_s:
-            shards = self._store.shards()
+            layout = self._store.layout()
+            shards = self._store.shards(layout) if layout else []
+            self._conversions_on = bool(layout and layout.conversions_topic)
             if shards != [ledger.shard for ledger in self._ledgers]:
                 self._ledgers = [(Ledger if s.generation else Format1Ledger)(s) for s in shards]
             settled = shards and shards[0].generation
@@ -146,7 +152,9 @@ class Reader:
             parts += self._kept_sums.folded(name, lens, sets, add_up)
         else:
             parts += [(at, _totals(own, book)) for at, _, _, own, book in books_of(sets)]
-        sums = _joined(names, parts, lens, now_s)
+        sums = self._sales.added_to(_joined(names, parts, lens, now_s), name, record, sets, now_s)
+        if self._conversions_on:
+            sums = replace(sums, orders_read_until_s=self._read_until_s("conversion", now_s))
         if self._needs_past(record):
             sizes = tuple(len(each.names) for _, each in sets)
             return replace(sums, past=self._read_past(name, lens, sets, now_s), set_sizes=sizes)
@@ -156,20 +164,21 @@ class Reader:
         def merged(names: list[bytes], rows: Rows) -> Dated:
             return lens.dated(names, rows, now_s, until_s)
 
-        until_s = self._clicks_read_until_s(now_s)
+        until_s = self._read_until_s("click", now_s)
         parts = _recent(sets, partial(lens.dated, now_s=now_s))
         parts += self._kept_rows.folded(name, lens, sets, merged)
         delays = [each.recent_delays for _, each in sets]
         delays += [book.delays for _, each in sets for book in each.books]
         return Past(parts, delays, until_s)
 
-    def _clicks_read_until_s(self, now_s: float) -> float:
-        if time.monotonic() >= self._watermark_until_s:
-            self._watermark_s = self._store.watermark_s("click")
-            self._watermark_until_s = time.monotonic() + _WATERMARK_AGE_S
-        if not 0 < self._watermark_s < now_s - _WATERMARK_SLACK_S:
+    def _read_until_s(self, kind: Literal["click", "conversion"], now_s: float) -> float:
+        watermark_s, due_s = self._watermarks_s.get(kind, (0, 0.0))
+        if time.monotonic() >= due_s:
+            watermark_s = self._store.watermark_s(kind)
+            self._watermarks_s[kind] = watermark_s, time.monotonic() + _WATERMARK_AGE_S
+        if not 0 < watermark_s < now_s - _WATERMARK_SLACK_S:
             return now_s
-        read_s = self._watermark_s + _WATERMARK_SLACK_S
+        read_s = watermark_s + _WATERMARK_SLACK_S
         # A period of the ledger is read whole or not at all.
         return (widened(read_s, read_s, int(now_s))[0] or read_s) - 1
 

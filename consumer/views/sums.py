@@ -36,7 +36,7 @@ class Sums:
     orders: Orders = NO_ORDERS
     """Every credited conversion, after resets and exclusions. No half-life is applied."""
     order_delays: NDArray[np.float64] = field(default_factory=lambda: np.zeros(delays.BUCKETS))
-    """Recent conversions by bucket of delay from their impression: see ledger/delays.py."""
+    """Conversions by bucket of delay from their impression: see ledger/delays.py."""
     orders_read_until_s: float | None = None
     """Conversions that came later may still be waiting in Kafka. None if conversions are off."""
 
@@ -44,7 +44,7 @@ class Sums:
         return (
             self.names == other.names
             and np.array_equal(self.counts, other.counts)
-            and (self.orders is other.orders or np.array_equal(self.orders, other.orders))
+            and (self.orders is other.orders or all(map(np.array_equal, self.orders, other.orders)))
         )
 
 

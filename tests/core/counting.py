@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from consumer.campaigns import Campaign, Rules
-from consumer.ingest.audit import claim_layout
+from consumer.ingest.accept import claim_at_start
 from consumer.ingest.batches import Batcher
 from consumer.ingest.cursor import Cursor
 from consumer.ingest.lookahead import Lookahead
@@ -18,6 +18,7 @@ from consumer.ledger.names import ad_and_group, values_in
 from consumer.partitions import Partition, Position
 from consumer.settings import Settings
 from consumer.store import Store
+from consumer.store.arbiter import Arbiter
 from consumer.store.count_call import constants
 from consumer.store.folding import fold
 from consumer.store.ledger import Ledger
@@ -37,7 +38,13 @@ def click(id, ts=T0, **more):
     return {"id": id, "ts": ts, **more}
 
 
+def conversion(id, order=None, value=None, ts=T0, **more):
+    return {"id": id, "order": order, "value": value, "ts": ts, **more}
+
+
 class Counting:
+    """`conversions_topic="sales"` among the flags turns conversions on."""
+
     def __init__(self, redis_server, namespace=None, **flags):
         self.env = redis_server.settings | {
             "ADLEVER_NAMESPACE": namespace or fresh_names()["ADLEVER_NAMESPACE"]
@@ -47,7 +54,7 @@ class Counting:
         self.reader = Reader(self.store)
         self.letters = []
         self.outcomes = Counter()
-        self.shards = self.store.shards(claim_layout(self.store, self.settings))
+        self.shards = self.store.shards(claim_at_start(self.store, self.settings))
         first = {
             Partition(topic, number): Position(0, 0, "")
             for topic in self.settings.topics
@@ -57,6 +64,7 @@ class Counting:
             shard.place({}, first)
         self.batcher = Batcher(self.settings, self.store.features())
         self.writer = Writer(self.store, self.shards, constants(self.settings))
+        self.arbiter = Arbiter(self.shards)
         self.resume()
 
     def __enter__(self):
@@ -99,6 +107,16 @@ class Counting:
 
     def clicks(self, events, **where):
         self._feed(self.settings.clicks_topic, events, where)
+
+    def conversions(self, events, **where):
+        self._feed(self.settings.conversions_topic, events, where)
+        self.arbiter.settle()
+
+    def sales(self, campaign="home"):
+        """Conversions and their value in ten-thousandths, for each ad that has any."""
+        counts = self.reader.counts(campaign)
+        both = zip(counts.conversions.tolist(), counts.value.tolist(), strict=True)
+        return {ad: own for ad, own in zip(counts.index.ads, both, strict=True) if any(own)}
 
     def idle_until(self, ms, partitions=None):
         """Have partitions found empty at this time, and sweep."""

@@ -9,15 +9,16 @@
 --             flags, as in join.lua; and the number of an impression's line
 -- ARGV[7]     the lines
 -- ARGV[8]     the impressions' campaigns, with a byte 255 between them
--- ARGV[9]     a column of the unknown tallies: the number of each one's ad
--- ARGV[10..]  the context of each, and then the names of those ads
+-- ARGV[9..10] where conversions are on: a column of the events' spreads, and the conversions
+-- ARGV[11]    a column of the unknown tallies: the number of each one's ad
+-- ARGV[12..]  the context of each, and then the names of those ads
 --
 -- Returns {'counted', ...}, or else writes nothing and returns
 --   {'moved'}              a position is not where the batch began
 --   {'stale'}              the slots that the writer remembers may be wrong
 --   {'full'}               Redis is full, and this batch would not help the join expire
 --   {'no_room', ads}       new ads are over a limit, unless they are admitted as listed
---   {'crowded', events}    clicks that would have to wait are over a limit
+--   {'crowded', events, conversions}  some that would have to wait are over a limit
 
 local plan = cjson.decode(ARGV[1])
 
@@ -43,9 +44,7 @@ local state = {
 local entries_before, versions = state.entries, stored[8] or ''
 if not find(versions, plan.slot_version, 1, true) then return { 'stale' } end
 
-local ad_numbers = cut(ARGV[9], 'I2', 2)
-local contexts, ads = { unpack(ARGV, 10, 9 + #ad_numbers) }, { unpack(ARGV, 10 + #ad_numbers) }
-local tallies = unknown_tallies(ads, ad_numbers, contexts, plan, state)
+local tallies = unknown_tallies(11, plan, state)
 if #tallies.no_room > 0 then return { 'no_room', tallies.no_room } end
 
 local events = {
@@ -57,38 +56,47 @@ local events = {
 local joined = join(plan, state, events, function(number) return slot_of(tallies, number) end)
 local shown = plan.impressions - #joined.duplicates
 state.entries = state.entries + shown
+local sales = joined.clicked
+  and join_conversions(plan, state, events, joined.clicked, ARGV[9], ARGV[10])
+local entries = state.entries
+if sales then
+  entries, entries_before = entries + entries_of(sales), entries_before + sales.entries_before
+end
 
 -- Over maxmemory, only partitions that are behind may write, since expiry is waiting for them, and
 -- the join may grow only by as much as pacing lets the others lead.
 if not plan.overdraft then
-  state.newest_s, state.entries_with_room = math.max(state.newest_s, plan.newest_s), state.entries
-elseif #events.homes > 0 and plan.oldest_s >= state.newest_s
-  or state.entries > math.max(entries_before, state.entries_with_room * 1.25) then
+  state.newest_s, state.entries_with_room = math.max(state.newest_s, plan.newest_s), entries
+elseif #events.homes + #ARGV[10] > 0 and plan.oldest_s >= state.newest_s
+  or entries > math.max(entries_before, state.entries_with_room * 1.25) then
   return { 'full' }
 end
-if #joined.crowded > 0 then return { 'crowded', joined.crowded } end
+local crowded = sales and sales.crowded or {}
+if #joined.crowded + #crowded > 0 then return { 'crowded', joined.crowded, crowded } end
 
 local lines = journal_lines(ARGV[7], plan.unknown_lines, ARGV[6], tallies, joined)
-local gains = click_gains(tallies, joined.clicked_slots)
-local campaigns = announcement(shown > 0 and ARGV[8] or nil, gains)
+local clicked = ad_names(tallies, joined.clicked_slots)
+local sold = sales and ad_names(tallies, sales.slots) or {}
+local campaigns = announcement(shown > 0 and ARGV[8] or nil, clicked, sold)
+local receipt = sales and sales_receipt(sales, tallies)
 
 -- First, because an ACL may refuse it. Subscribers can act on it only after this script ends.
 if campaigns ~= '' and plan.channel ~= '' then call('PUBLISH', plan.channel, campaigns) end
 set_all(POSITIONS, plan.to)
 store_buckets(joined)
-if lines ~= '' then
-  call('HSET', journal_key(state.journal_end), state.journal_end, plan.nonce .. lines)
-  state.journal_end = state.journal_end + 1
-  state.journal_lines = state.journal_lines + #lines / LINE_SIZE
+if sales then
+  store_sales(sales)
+  lines = lines .. table.concat(sales.lines)
 end
+add_to_journal(state, plan.nonce, lines)
 if store_tallies(tallies, plan.nonce) or versions == '' then
   versions = sub(versions .. plan.nonce, -SLOT_VERSIONS * NONCE)
   state.slot_versions = versions
 end
-grow(state)
+grow(state, 'join', ENTRY)
 set_all(STATE, state)
 
 return {
-  'counted', versions, learned_slots(tallies), joined.duplicates, gains, joined.delays_ms,
-  joined.duplicate_clicks, joined.late_clicks,
+  'counted', versions, learned_slots(tallies), joined.duplicates, click_gains(clicked),
+  joined.delays_ms, joined.duplicate_clicks, joined.late_clicks, receipt or {},
 }

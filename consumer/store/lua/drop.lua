@@ -1,5 +1,6 @@
 -- Deletes every key of a shard.
 
+drop_tables()
 local keys, buckets = { unpack(KEYS) }, tonumber(call('HGET', STATE, 'buckets')) or FIRST_BUCKETS
 for part = 0, (buckets - 1) / PART do keys[#keys + 1] = part_key(part) end
 local journal = call('HMGET', STATE, 'journal_start', 'journal_end')

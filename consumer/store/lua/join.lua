@@ -1,18 +1,9 @@
--- Joins events with the entries in their buckets. Only `store_buckets` and `grow` write.
+-- Joins events with the entries in their buckets. Only `store_buckets` writes.
 
-local ENTRIES_PER_BUCKET, SPLITS_A_CALL = 10, 200
 -- An event's flags add up. SHARED: another event of the batch may be in the same bucket.
 -- UNKNOWN: an impression whose entry has the number of an unknown tally for a slot.
 local SHARED, UNKNOWN, CLICK = 1, 2, 4
 local abs = math.abs
-
--- The greatest power of two up to `buckets`. The first `buckets - level` buckets have been split
--- in two by one more bit of the hash.
-local function level_of(buckets)
-  local level = IMPLIED_BUCKETS
-  while level * 2 <= buckets do level = level * 2 end
-  return level
-end
 
 -- Returns each event's bucket as a field, and the runs of events whose buckets are in one part:
 -- the key of each, and its last event. Events come sorted so that the runs are few.
@@ -44,12 +35,17 @@ local function seek(bucket, mark, at)
 end
 
 -- Returns the slot that the impression's entry has from now on.
-local function credit(joined, slot, ts_ms, arrival_s, click_ts_ms, click_arrival_s)
+local function credit(joined, number, slot, ts_ms, arrival_s, click_ts_ms, click_arrival_s)
   local n, delay_ms = #joined.delays_ms + 1, click_ts_ms - ts_ms
   joined.clicked_slots[n], joined.delays_ms[n] = slot, delay_ms
   joined.clicked_seconds[n] = math.max(0, math.min(math.floor(ts_ms / 1000), arrival_s))
   -- A click can be late in happening, or in reaching Kafka.
   joined.waits_s[n] = math.max(0, math.floor(delay_ms / 1000), click_arrival_s - arrival_s)
+  if joined.clicked then
+    joined.clicked[n] = {
+      event = number, ts_ms = ts_ms, arrival_s = arrival_s, clicked_s = click_arrival_s, slot = slot,
+    }
+  end
   return pack('<I3', peek('<I3', slot) + CLICKED)
 end
 
@@ -59,7 +55,7 @@ end
 
 -- For an impression whose id is in the bucket already. Returns the bucket with the impression in
 -- it, or nothing if it is a duplicate.
-local function meet_impression(joined, bucket, mark, entry, flags)
+local function meet_impression(joined, bucket, mark, entry, flags, number)
   local plan, state, clicks = joined.plan, joined.state, {}
   local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
   local at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, mark, 0)
@@ -80,7 +76,7 @@ local function meet_impression(joined, bucket, mark, entry, flags)
   end
   state.entries, state.waiting = state.entries - #clicks, state.waiting - #clicks
   joined.duplicate_clicks = joined.duplicate_clicks + #clicks - 1
-  local slot = credit(joined, sub(entry, -SLOT), ts_ms, arrival_s, unpack(clicks[1], 2))
+  local slot = credit(joined, number, sub(entry, -SLOT), ts_ms, arrival_s, unpack(clicks[1], 2))
   return bucket .. sub(entry, 1, SLOT_AT) .. slot
 end
 
@@ -100,7 +96,7 @@ local function meet_click(joined, bucket, mark, entry, number)
     elseif is_clicked(slot) then
       duplicate = true
     else
-      slot = credit(joined, slot, its_ts_ms, its_arrival_s, ts_ms, arrival_s)
+      slot = credit(joined, number, slot, its_ts_ms, its_arrival_s, ts_ms, arrival_s)
       return sub(bucket, 1, at + SLOT_AT - 1) .. slot .. sub(bucket, at + ENTRY)
     end
     at, slot, its_ts_ms, its_arrival_s = seek(bucket, mark, at)
@@ -127,6 +123,7 @@ local function join(plan, state, events, slot_of)
     plan = plan, state = state, slot_of = slot_of, keys = keys, buckets = buckets, sizes = sizes,
     duplicates = duplicates, crowded = {}, duplicate_clicks = 0, late_clicks = 0,
     clicked_slots = {}, clicked_seconds = {}, delays_ms = {}, waits_s = {},
+    clicked = plan.conversion_window_ms and {},
   }
   local find = find
   for run, key in ipairs(keys) do
@@ -139,7 +136,7 @@ local function join(plan, state, events, slot_of)
       if flags >= CLICK then
         bucket = meet_click(joined, bucket, mark, entries[i], i)
       elseif find(bucket, mark, 1, true) then
-        bucket = meet_impression(joined, bucket, mark, entries[i], flags)
+        bucket = meet_impression(joined, bucket, mark, entries[i], flags, i)
         if not bucket then duplicates[#duplicates + 1] = i end
       elseif flags >= UNKNOWN then
         bucket = bucket .. with_slot(joined, entries[i])
@@ -162,40 +159,4 @@ local function store_buckets(joined)
     local from, to = joined.sizes[run - 1] + 1, joined.sizes[run]
     if from <= to then call('HSET', key, unpack(joined.buckets, from, to)) end
   end
-end
-
--- Splits the next few buckets, if the join has outgrown their number.
-local function grow(state)
-  local buckets, level = state.buckets, level_of(state.buckets)
-  local wanted = state.entries / ENTRIES_PER_BUCKET - buckets
-  if wanted < 1 then return end
-  local fields, old, new = {}, {}, {}
-  for n = 1, math.min(wanted, PART - buckets % PART, SPLITS_A_CALL) do
-    fields[n] = pack('<I4', buckets - level + n - 1)
-  end
-  local old_key, new_key = part_key((buckets - level) / PART), part_key(buckets / PART)
-  -- The deciding bit of the hash is in the first two bytes of a mark.
-  local bit_at, bit = 1, level / IMPLIED_BUCKETS
-  if bit >= 256 then bit_at, bit = 2, bit / 256 end
-  local byte, concat, low, high = string.byte, table.concat, {}, {}
-  for n, bucket in ipairs(get_all(old_key, fields)) do
-    if bucket then
-      local lows, highs = 0, 0
-      for at = 1, #bucket, ENTRY do
-        local entry = sub(bucket, at, at + ENTRY - 1)
-        if byte(entry, bit_at) % (bit * 2) < bit then
-          lows = lows + 1
-          low[lows] = entry
-        else
-          highs = highs + 1
-          high[highs] = entry
-        end
-      end
-      old[fields[n]] = concat(low, '', 1, lows)
-      new[pack('<I4', buckets + n - 1)] = concat(high, '', 1, highs)
-    end
-  end
-  set_all(old_key, old)
-  set_all(new_key, new)
-  state.buckets = buckets + #fields
 end

@@ -27,9 +27,11 @@ local PREFIX = KEYS[9]
 local call, sub, find, pack, peek = redis.call, string.sub, string.find, struct.pack, struct.unpack
 
 -- Hash: bucket number -> entries, end to end. The join grows one bucket at a time (linear hashing),
--- and each part holds PART buckets.
+-- and each part holds PART buckets. A `name` is that of another such table: see tables.lua.
 local PART = 4096
-local function part_key(number) return string.format('%s:join:%d', PREFIX, number) end
+local function part_key(number, name)
+  return string.format('%s:%s:%d', PREFIX, name or 'join', number)
+end
 -- Hash: an entry's number -> a nonce, then what one batch added to the counts. Each part of the
 -- journal holds JOURNAL_PART entries, so that no key grows while folding is held up.
 local JOURNAL_PART = 256

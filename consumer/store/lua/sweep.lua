@@ -1,39 +1,32 @@
--- Takes one step of a pass over the join, dropping the entries that no unread record can need.
--- Time here is the partitions' watermarks, never a clock, so lag and downtime expire nothing.
+-- Takes one step of a pass over the join, dropping the entries that no unread record can need, and
+-- one step of a pass over the tables of conversions. Lag and downtime expire nothing.
 --
--- ARGV: the window in s; how much time, in s, must come free before a new pass; buckets a step
--- Returns: 1 if the pass goes on, entries, waiting clicks, waiting clicks dropped
+-- ARGV[1]  the windows, in JSON: see consumer/store/count_call.py
+-- ARGV[2]  1 if a new pass is worth making for a second of time that comes free, else 0
+-- ARGV[3]  buckets a step
+--
+-- Returns 1 if a pass goes on; entries, waiting clicks, and waiting clicks dropped; and then
+-- waiting conversions, and those dropped.
 
-local window_s = tonumber(ARGV[1])
+local windows, urgent, step = cjson.decode(ARGV[1]), ARGV[2] == '1', tonumber(ARGV[3])
+local JOIN_PASSES, CONVERSION_PASSES = 8, 16
 
 -- Returns the arrival before which entries have expired, and the spans of ts whose entries
 -- are still needed, in order and apart.
-local function horizon_and_holds()
-  local watermark_s, spans = nil, {}
-  for _, position in ipairs(call('HVALS', POSITIONS)) do
-    watermark_s = math.min(watermark_s or math.huge, tonumber(string.match(position, ' (%d+) ')))
-    if find(position, '..', 1, true) then
-      for from_s, to_s in string.gmatch(position, ' (%d+)%.%.(%d+)') do
-        spans[#spans + 1] = { from_s - window_s, to_s + window_s }
-      end
-    end
-  end
-  table.sort(spans, function(a, b) return a[1] < b[1] end)
+local function expiry(window_s, watermark_s, unread)
   local holds = {}
-  for _, span in ipairs(spans) do
+  for _, span in ipairs(unread) do
     local last = holds[#holds]
-    if last and span[1] <= last[2] then
-      last[2] = math.max(last[2], span[2])
+    if last and span[1] - window_s <= last[2] then
+      last[2] = math.max(last[2], span[2] + window_s)
     else
-      holds[#holds + 1] = span
+      holds[#holds + 1] = { span[1] - window_s, span[2] + window_s }
     end
   end
-  return (watermark_s or 0) - window_s, holds
+  return watermark_s - window_s, holds
 end
 
-local horizon_s, holds = horizon_and_holds()
-
-local function is_held(bucket, at)
+local function is_held(holds, bucket, at)
   local ts_s = peek(TIMES, bucket, at + TIMES_AT) / 1000
   for _, hold in ipairs(holds) do
     if ts_s <= hold[2] then return ts_s >= hold[1] end
@@ -41,19 +34,19 @@ local function is_held(bucket, at)
 end
 
 -- Drops a page's expired entries. Returns how many there were, and how many were waiting clicks.
-local function sweep_page(key, page)
+local function sweep_page(key, page, size, horizon_s, holds)
   local changed, dropped, unmatched, holding = {}, 0, 0, #holds > 0
   for i = 1, #page, 2 do
     local bucket = page[i + 1]
     -- A scan can return a field twice.
     if not changed[page[i]] then
       local kept, keep_from = '', 1
-      for at = 1, #bucket, ENTRY do
+      for at = 1, #bucket, size do
         if peek('<I4', bucket, at + ARRIVAL_AT) < horizon_s
-          and not (holding and is_held(bucket, at)) then
-          if sub(bucket, at + SLOT_AT, at + ENTRY - 1) == WAITING then unmatched = unmatched + 1 end
+          and not (holding and is_held(holds, bucket, at)) then
+          if sub(bucket, at + SLOT_AT, at + size - 1) == WAITING then unmatched = unmatched + 1 end
           if at > keep_from then kept = kept .. sub(bucket, keep_from, at - 1) end
-          dropped, keep_from = dropped + 1, at + ENTRY
+          dropped, keep_from = dropped + 1, at + size
         end
       end
       if keep_from > 1 then changed[page[i]] = kept .. sub(bucket, keep_from) end
@@ -63,35 +56,94 @@ local function sweep_page(key, page)
   return dropped, unmatched
 end
 
-local stored = call('HMGET', STATE,
-  'sweep_part', 'sweep_cursor', 'swept_s', 'entries', 'waiting', 'buckets')
-local part, cursor, swept_s = tonumber(stored[1]) or 0, stored[2] or '0', tonumber(stored[3]) or 0
-local entries, waiting = tonumber(stored[4]) or 0, tonumber(stored[5]) or 0
-local parts = math.ceil((tonumber(stored[6]) or FIRST_BUCKETS) / PART)
-
-local function between_passes() return part == 0 and cursor == '0' end
-
-if between_passes() then
-  local free_s = horizon_s
+-- Returns the time up to which entries are free to go, less what is held.
+local function free_s(horizon_s, holds)
+  local free = horizon_s
   for _, hold in ipairs(holds) do
-    free_s = free_s - math.max(0, math.min(hold[2], horizon_s) - hold[1])
+    free = free - math.max(0, math.min(hold[2], horizon_s) - hold[1])
   end
-  if entries == 0 or math.abs(free_s - swept_s) < tonumber(ARGV[2]) then
-    return { 0, entries, waiting, 0 }
-  end
-  swept_s = free_s
+  return free
 end
 
-local buckets_left, waiting_before = tonumber(ARGV[3]), waiting
-repeat
-  local page = call('HSCAN', part_key(part), cursor, 'COUNT', buckets_left)
-  local dropped, unmatched = sweep_page(part_key(part), page[2])
-  entries, waiting = entries - dropped, waiting - unmatched
-  cursor, buckets_left = page[1], buckets_left - #page[2] / 2 - 1
-  if cursor == '0' then part = (part + 1) % parts end
-until buckets_left <= 0 or between_passes()
+local function stride_s(window_s, passes)
+  return urgent and 1 or math.max(1, math.floor(window_s / passes))
+end
 
-set_all(STATE, {
-  sweep_part = part, sweep_cursor = cursor, swept_s = swept_s, entries = entries, waiting = waiting,
-})
-return { between_passes() and 0 or 1, entries, waiting, waiting_before - waiting }
+-- Scans on from `place`. Returns whether it reached the table's end, and what `sweep_page` does.
+local function scan(each, place, horizon_s, holds)
+  local left, dropped, unmatched = step, 0, 0
+  repeat
+    local key = part_key(place.part, each.name)
+    local page = call('HSCAN', key, place.cursor, 'COUNT', left)
+    local more, more_unmatched = sweep_page(key, page[2], each.size, horizon_s, holds)
+    dropped, unmatched = dropped + more, unmatched + more_unmatched
+    place.cursor, left = page[1], left - #page[2] / 2 - 1
+    if place.cursor == '0' then place.part = (place.part + 1) % math.ceil(each.buckets / PART) end
+    if place.part == 0 and place.cursor == '0' then return true, dropped, unmatched end
+  until left <= 0
+  return false, dropped, unmatched
+end
+
+local function sweep_join()
+  local window_s = windows.window_s
+  local horizon_s, holds = expiry(window_s, watermark_and_holds(windows.conversions_only))
+  local stored = call('HMGET', STATE,
+    'sweep_part', 'sweep_cursor', 'swept_s', 'entries', 'waiting', 'buckets')
+  local place = { part = tonumber(stored[1]) or 0, cursor = stored[2] or '0' }
+  local swept_s = tonumber(stored[3]) or 0
+  local entries, waiting = tonumber(stored[4]) or 0, tonumber(stored[5]) or 0
+  if place.part == 0 and place.cursor == '0' then
+    local free = free_s(horizon_s, holds)
+    if entries == 0 or math.abs(free - swept_s) < stride_s(window_s, JOIN_PASSES) then
+      return false, entries, waiting, 0
+    end
+    swept_s = free
+  end
+  local join = { size = ENTRY, buckets = tonumber(stored[6]) or FIRST_BUCKETS }
+  local done, dropped, unmatched = scan(join, place, horizon_s, holds)
+  entries, waiting = entries - dropped, waiting - unmatched
+  set_all(STATE, {
+    sweep_part = place.part, sweep_cursor = place.cursor, swept_s = swept_s,
+    entries = entries, waiting = waiting,
+  })
+  return not done, entries, waiting, unmatched
+end
+
+-- A pass goes through the tables in order, and keeps to the horizon that it began with. So an
+-- order is never forgotten while its clicked id is still there to credit a copy of it.
+local function sweep_conversions()
+  local stored = call('HMGET', STATE, 'pass_table', 'pass_part', 'pass_cursor', 'pass_horizon_s',
+    'pass_free_s', 'compared_s')
+  local number, swept_s = tonumber(stored[1]) or 0, tonumber(stored[5]) or 0
+  local place = { part = tonumber(stored[2]) or 0, cursor = stored[3] or '0' }
+  local watermark_s, unread = watermark_and_holds({})
+  if windows.sharded then watermark_s = math.min(watermark_s, tonumber(stored[6]) or 0) end
+  local horizon_s, holds = expiry(windows.kept_s, watermark_s, unread)
+  local tables, unmatched = open_tables(), 0
+  if number > 0 then
+    horizon_s = math.min(horizon_s, tonumber(stored[4]))
+  elseif math.abs(free_s(horizon_s, holds) - swept_s)
+    >= stride_s(windows.kept_s, CONVERSION_PASSES) then
+    number, swept_s = 1, free_s(horizon_s, holds)
+  end
+  if number > 0 then
+    local each, done, dropped = tables[number], true, 0
+    if each.entries > 0 or place.part > 0 or place.cursor ~= '0' then
+      done, dropped = scan(each, place, horizon_s, holds)
+    end
+    each.entries, unmatched = each.entries - dropped, each == tables.pending and dropped or 0
+    number = done and (number + 1) % (#tables + 1) or number
+    set_all(STATE, {
+      pass_table = number, pass_part = place.part, pass_cursor = place.cursor,
+      pass_horizon_s = horizon_s, pass_free_s = swept_s, [each.name .. '_entries'] = each.entries,
+    })
+  end
+  return number > 0, tables.pending.entries, unmatched
+end
+
+local function reply(going_on, ...) return { going_on and 1 or 0, ... } end
+
+local going_on, entries, waiting, unmatched = sweep_join()
+if windows.kept_s == 0 then return reply(going_on, entries, waiting, unmatched, 0, 0) end
+local more, pending, lost = sweep_conversions()
+return reply(going_on or more, entries, waiting, unmatched, pending, lost)

@@ -28,8 +28,14 @@ local function without_room(ads, slots, plan)
   return no_room
 end
 
--- `ads` are names with no context. Unknown tally i is the ad `ad_numbers[i]` in `contexts[i]`.
-local function unknown_tallies(ads, ad_numbers, contexts, plan, state)
+local NO_TALLIES = { new_names = {}, ad_of_cell = {} }
+
+-- Reads ARGV from `first` on: a column of `ad_numbers`, the `contexts`, and then `ads`, which are
+-- names with no context. Unknown tally i is the ad `ad_numbers[i]` in `contexts[i]`.
+local function unknown_tallies(first, plan, state)
+  local ad_numbers = cut(ARGV[first], 'I2', 2)
+  local contexts = { unpack(ARGV, first + 1, first + #ad_numbers) }
+  local ads = { unpack(ARGV, first + 1 + #ad_numbers) }
   local limits, tallies = plan.limits, {
     ads = ads, ad_numbers = ad_numbers, contexts = contexts, ad_slots = get_all(SLOTS, ads),
     slots = {}, new_names = {}, new_members = {}, cells = {}, ad_of_cell = {}, no_room = {},
@@ -130,18 +136,34 @@ local function journal_lines(lines, unknown, line_numbers, tallies, joined)
   return table.concat(pieces)
 end
 
--- Returns flat triples of an ad's name, 0 and its clicks. Tallies that were reset gain nothing.
-local function click_gains(tallies, clicked_slots)
-  local gains, places, names = {}, {}, {}
-  for i, name in ipairs(get_all(NAMES, clicked_slots)) do
+local function add_to_journal(state, nonce, lines)
+  if lines == '' then return end
+  call('HSET', journal_key(state.journal_end), state.journal_end, nonce .. lines)
+  state.journal_end = state.journal_end + 1
+  state.journal_lines = state.journal_lines + #lines / LINE_SIZE
+end
+
+-- Returns the name of each slot's ad, or false where its tally was reset.
+local function ad_names(tallies, slots)
+  local found, names = get_all(NAMES, slots), {}
+  for i, name in ipairs(found) do
     if not name then
-      local slot = clicked_slots[i]
+      local slot = slots[i]
       slot = tallies.new_names[slot] and slot or tallies.ad_of_cell[slot]
         or sub(call('HGET', page_key(slot), slot) or '', 1, SLOT)
       names[slot] = names[slot] or tallies.new_names[slot] or call('HGET', NAMES, slot)
       name = names[slot]
     end
-    if name and sub(name, 1, 1) ~= RESET then
+    found[i] = name and sub(name, 1, 1) ~= RESET and name
+  end
+  return found
+end
+
+-- Returns flat triples of an ad's name, 0 and its clicks.
+local function click_gains(names)
+  local gains, places = {}, {}
+  for _, name in ipairs(names) do
+    if name then
       local at = places[name] or #gains + 1
       places[name], gains[at], gains[at + 1], gains[at + 2] = at, name, 0, (gains[at + 2] or 0) + 1
     end
@@ -149,12 +171,16 @@ local function click_gains(tallies, clicked_slots)
   return gains
 end
 
--- Returns the names of the campaigns to announce, with a byte 255 between them.
-local function announcement(shown_campaigns, gains)
+-- Returns the campaigns to announce, with a byte 255 between them. It takes lists of `ad_names`.
+local function announcement(shown_campaigns, ...)
   local campaigns, seen = { shown_campaigns }, { [shown_campaigns or ''] = true }
-  for n = 1, #gains, 3 do
-    local campaign = campaign_of(gains[n])
-    if not seen[campaign] then seen[campaign], campaigns[#campaigns + 1] = true, campaign end
+  for _, names in ipairs({ ... }) do
+    for _, name in ipairs(names) do
+      local campaign = name and campaign_of(name)
+      if campaign and not seen[campaign] then
+        seen[campaign], campaigns[#campaigns + 1] = true, campaign
+      end
+    end
   end
   return table.concat(campaigns, '\255')
 end

@@ -1,0 +1,3 @@
+-- Deletes all that a shard remembers for the sake of conversions. What they counted stays.
+
+drop_tables()
