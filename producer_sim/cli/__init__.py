@@ -3,7 +3,7 @@
 from consumer.errors import InputError
 from consumer.terminal import Commands, note
 
-_SIM_EXTRA = {"chardet", "clevercsv", "confluent_kafka", "duckdb", "jinja2", "python_calamine"}
+_SIM_EXTRA = {"chardet", "clevercsv", "confluent_kafka", "duckdb", "python_calamine"}
 
 cli = Commands(
     name="adlever-sim",

@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 
 from consumer.errors import UnavailableError
+from consumer.report.option import REPORT_FILE, writable_report
 from consumer.settings import Settings
 from consumer.terminal import json_option, note
 from producer_sim.cli.file_options import features_option, file_options
 from producer_sim.cli.replay import file_argument, play_and_tell, playable, read_by, source_name
-from producer_sim.cli.report_option import REPORT_FILE, writable_report
 from producer_sim.cli.serving import apache_kafka_option, interrupt_on_signals, keep_checking
 from producer_sim.readers import ReadOptions
 from producer_sim.replay.plan import Plan

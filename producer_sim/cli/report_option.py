@@ -1,24 +1,8 @@
 """`--report FILE`, for every command that can write one."""
 
-import os
-from pathlib import Path
-
 import click
 
-
-def writable_report(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
-    """Refuse before the run what would otherwise fail, or do harm, after it."""
-    if path is None:
-        return None
-    if not path.exists():
-        if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            raise click.BadParameter(f"{path.parent} is not a folder that can be written to")
-    elif path.is_file() and path.stat().st_size and path.suffix.lower() not in {".html", ".htm"}:
-        raise click.BadParameter(f"{path} is not an HTML file, and would be overwritten")
-    return path
-
-
-REPORT_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+from consumer.report.option import REPORT_FILE, writable_report
 
 report_option = click.option(
     "--report",

@@ -1,13 +1,11 @@
 """One self-contained HTML page about a replay or an evaluation."""
 
+from consumer.report.content import Figure, NoEstimate, Table
 from producer_sim.report.content import (
     Checkpoint,
     Curve,
-    Figure,
-    NoEstimate,
     Preferences,
     Report,
-    Table,
     checkpoint_rounds,
 )
 from producer_sim.report.page import write_report

@@ -1,39 +1,18 @@
-"""The geometry of the charts. Each is drawn in a square that the page stretches to fit."""
+"""The geometry of a run's charts."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from consumer.policies import interval
-from producer_sim.report.content import Checkpoint, Curve, Figure, Numbers
+from consumer.report.charts import ADS_DRAWN, LEADERS, SIDE, Axis, points_of
+from consumer.report.content import Figure
+from producer_sim.report.content import Checkpoint, Curve
 
-SIDE = 1000
-LEADERS = 8
-"""How many ads get a colour of their own."""
-ADS_DRAWN = 1000
 _POINTS_PER_CURVE = 400
 _POINTS_PER_BELL = 49
-
-
-@dataclass(frozen=True)
-class Axis:
-    """Runs from zero to `end`, with a tick at each round number."""
-
-    end: float
-    ticks: list[float]
-
-    @classmethod
-    def reaching(cls, end: float) -> Self:
-        power = 10 ** math.floor(math.log10(end / 5))
-        step = next(n * power for n in (1, 2, 5, 10) if end / (n * power) < 5.01)
-        return cls(end, [n * step for n in range(int(end / step + 1e-9) + 1)])
-
-    def place(self, values: Numbers) -> NDArray[np.float64]:
-        return np.asarray(np.multiply(values, SIDE / self.end), dtype=float)
 
 
 @dataclass(frozen=True)
@@ -83,7 +62,7 @@ def clicks_chart(curves: Sequence[Curve]) -> ClicksChart:
     lines = []
     for curve in curves:
         kept = np.unique(np.linspace(0, len(curve.rounds) - 1, _POINTS_PER_CURVE).astype(int))
-        points = _points(x.place(curve.rounds)[kept], y.place(curve.clicks)[kept])
+        points = points_of(x.place(curve.rounds)[kept], y.place(curve.clicks)[kept])
         lines.append(Line(curve, f"0,0 {points}", float(curve.clicks[-1])))
     return ClicksChart(x, y, lines)
 
@@ -117,9 +96,5 @@ def _bell(alpha: float, beta: float, axis: Axis) -> Bell:
     top = log_density.max()
     log_area = math.lgamma(alpha) + math.lgamma(beta) - math.lgamma(alpha + beta)
     across = axis.place(rates)
-    outline = _points(across, SIDE * np.exp(log_density - top))
+    outline = points_of(across, SIDE * np.exp(log_density - top))
     return Bell(f"{across[0]:.1f},0 {outline} {across[-1]:.1f},0", math.exp(top - log_area))
-
-
-def _points(across: NDArray[np.float64], up: NDArray[np.float64]) -> str:
-    return " ".join(f"{x:.1f},{y:.0f}" for x, y in zip(across.tolist(), up.tolist(), strict=True))

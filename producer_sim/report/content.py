@@ -2,37 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-Numbers = Sequence[float] | NDArray[np.number]
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A number, with its interval where it has one. A `rate` of 0.02 is shown as 2%."""
-
-    value: float
-    low: float | None = None
-    high: float | None = None
-    unit: Literal["count", "rate"] = "count"
-
-
-@dataclass(frozen=True)
-class NoEstimate:
-    """Stands where a figure would, and reads "no estimate, because ..."."""
-
-    because: str
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str | Figure | NoEstimate]]
-    caption: str = ""
+from consumer.report.charts import Numbers
+from consumer.report.content import Figure, Table
 
 
 @dataclass(frozen=True)

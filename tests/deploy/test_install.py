@@ -45,7 +45,7 @@ def test_a_bare_install_runs_the_worker_and_the_extra_runs_the_demo(url, env, tm
     pip = *PIP, "--python", programs / "python"
 
     run(*pip, "install", "--no-compile", "--constraint", CONSTRAINTS, f"adlever @ {url}")
-    assert not re.search("confluent|duckdb|jinja|scipy", run(*pip, "freeze"), re.I)
+    assert not re.search("confluent|duckdb|scipy", run(*pip, "freeze"), re.I)
     check_the_worker_counts_and_serves(programs / "adlever", env, tmp_path)
 
     run(*pip, "install", "--no-compile", "--constraint", CONSTRAINTS, f"adlever[sim] @ {url}")

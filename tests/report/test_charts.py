@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from consumer.report.charts import ADS_DRAWN, SIDE, Axis
 from producer_sim.report import Checkpoint
-from producer_sim.report.charts import ADS_DRAWN, SIDE, Axis, ads_chart
+from producer_sim.report.charts import ads_chart
 
 
 @pytest.mark.parametrize(("shown", "clicked"), [(10, 0), (100, 50), (9000, 2400), (10**7, 40_000)])

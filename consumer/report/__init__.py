@@ -1,0 +1,1 @@
+"""One self-contained HTML page about a campaign. The simulator's page shares its parts."""
