@@ -21,6 +21,7 @@ from benchmarks import (
     reshard,
     serving,
     stats,
+    sticky,
     visitors,
 )
 from benchmarks.bench import Bench
@@ -44,6 +45,7 @@ TARGETS: dict[str, Benchmark] = {
     "select-campaigns": serving.many_campaigns,
     "select-forms": narrowed.forms,
     "select-fair": narrowed.behind_the_costliest,
+    "select-sticky": sticky.forms,
     "select-contexts": visitors.contexts,
     "select-http": api.ten_ads,
     "client": latency.one_at_a_time,

@@ -3,29 +3,34 @@
 The JSON form of these types is the stored format, and part of the file of `campaigns export`.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Container, Iterable
 from typing import Annotated, Literal, Self, get_args
 
 import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from consumer import durations, limits
+from consumer import durations, limits, times
 from consumer.errors import InputError
 
 DEFAULT_CAMPAIGN = "default"
+HIGHEST_PRICE, HIGHEST_MAXIMUM = 10**9, 10**15
 
 Name = Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
 Policy = Literal["thompson", "ucb", "uniform", "adaptive"]
 Goal = Literal["clicks", "conversions", "value"]
 State = Literal["active", "paused", "retired"]
+Status = State | Literal["scheduled", "ended", "exhausted"]
+"""An ad's state, or why an active one is not served: it is before its start, past its end, or at
+a maximum."""
 POLICIES: tuple[Policy, ...] = get_args(Policy)
 GOALS: tuple[Goal, ...] = get_args(Goal)
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Shape = Annotated[float, Meta(ge=0.01, le=1e12)]
-_Price = Annotated[float, Meta(ge=0, le=1e9)]
-_Maximum = Annotated[int, Meta(ge=1, le=10**15)]
+_Price = Annotated[float, Meta(ge=0, le=HIGHEST_PRICE)]
+_Maximum = Annotated[int, Meta(ge=1, le=HIGHEST_MAXIMUM)]
 
 
 class _Decision(Struct, frozen=True, omit_defaults=True):
@@ -54,6 +59,27 @@ class Ad(_Decision, frozen=True):
     """The time from which it is no longer served."""
     max_impressions: _Maximum | None = None
     max_clicks: _Maximum | None = None
+
+    @property
+    def start_s(self) -> float:
+        return -math.inf if self.start is None else times.scheduled_s(self.start, is_end=False)
+
+    @property
+    def end_s(self) -> float:
+        return math.inf if self.end is None else times.scheduled_s(self.end, is_end=True)
+
+    @property
+    def has_maximum(self) -> bool:
+        return bool(self.max_impressions or self.max_clicks)
+
+    def status(self, now_s: float, exhausted: bool = False) -> Status:
+        if self.state != "active" or not (self.start or self.end or exhausted):
+            return self.state
+        if now_s >= self.end_s:
+            return "ended"
+        if exhausted:
+            return "exhausted"
+        return "scheduled" if now_s < self.start_s else "active"
 
 
 def _check_features(features: tuple[str, ...]) -> None:
@@ -135,14 +161,41 @@ class Campaign(_Decision, frozen=True):
             changed[name] = replace(self.ads[name], **fields)
         return replace(self, ads=self.ads | changed)
 
+    def change_times_s(self, exhausted: Container[str] = ()) -> list[int]:
+        """When the schedules change which ads are served, in order."""
+        scheduled = (
+            ad
+            for name, ad in self.ads.items()
+            if (ad.start or ad.end) and ad.state == "active" and name not in exhausted
+        )
+        times_s = {time_s for ad in scheduled for time_s in (ad.start_s, ad.end_s)}
+        return sorted(map(int, filter(math.isfinite, times_s)))
+
     def checked(self) -> "Campaign":
-        """Enforce the bounds in the annotations, which constructing a Struct does not."""
+        """Enforce the bounds in the annotations, which constructing a Struct does not.
+
+        Each start and end is spelled in UTC, so that equal times are equal text.
+        """
         for name in self.ads:
             check_name(name, "an ad")
+        ads = {name: _with_times_in_utc(name, ad) for name, ad in self.ads.items()}
         try:
-            return msgspec.convert(msgspec.to_builtins(self), Campaign)
+            return msgspec.convert(msgspec.to_builtins(replace(self, ads=ads)), Campaign)
         except msgspec.ValidationError as error:
             raise InputError(str(error)) from None
+
+
+def _with_times_in_utc(name: str, ad: Ad) -> Ad:
+    if ad.start is None and ad.end is None:
+        return ad
+    try:
+        start_s, end_s = ad.start_s, ad.end_s
+    except InputError as error:
+        raise InputError(f"the schedule of ad {name!r}: {error}") from None
+    start, end = (times.format_s(int(s)) if math.isfinite(s) else None for s in (start_s, end_s))
+    if start_s >= end_s:
+        raise InputError(f"ad {name!r} would start at {start}, which is not before its end, {end}")
+    return replace(ad, start=start, end=end)
 
 
 def check_name(name: str, of: str) -> None:

@@ -49,6 +49,8 @@ class Stretch(_Stored, frozen=True):
 
     since_s: int
     holdout_per_mille: int
+    scheduled: bool = False
+    """Whether it was noted ahead, for an ad's start or end. Until then an edit may cancel it."""
 
 
 class Record(_Stored, frozen=True):
@@ -59,6 +61,8 @@ class Record(_Stored, frozen=True):
     resets: tuple[Reset, ...] = ()
     """Those in force, oldest first."""
     stretches: tuple[Stretch, ...] = ()
+    exhausted: tuple[str, ...] = ()
+    """Under a holdout, the ads that workers last found at a maximum. A change starts a stretch."""
     priors_since_s: dict[str, int] = {}
     """When each ad was given its own prior, from which time a half-life fades it."""
     undated_weights: dict[str, tuple[float, float]] = {}
@@ -78,6 +82,11 @@ class Record(_Stored, frozen=True):
         ends = (end for each in self.exclusions for end in (each.since_s or 0, each.until_s))
         return [*ends, *(stretch.since_s for stretch in self.stretches)]
 
+    def active_ads(self, now_s: float) -> set[str]:
+        """As far as the record knows of maximums. `AdIndex` goes by the counts."""
+        exhausted, ads = set(self.exhausted), self.campaign.ads.items()
+        return {name for name, ad in ads if ad.status(now_s, name in exhausted) == "active"}
+
     def merged(self, counts: Iterable[tuple[str, int]]) -> Counter[str]:
         """Add up numbers by name, each under the ad that it counts for."""
         totals: Counter[str] = Counter()
@@ -87,16 +96,17 @@ class Record(_Stored, frozen=True):
 
     def dated(self, before: "Record", now_s: float) -> "Record":
         """Note the time of what an edit changed since `before`."""
-        stretches = _stretches(before, self.campaign, now_s)[-STRETCHES:]
-        since_s = {}
-        for name, ad in self.campaign.ads.items():
+        ads, since_s = self.campaign.ads, {}
+        noted = self.exhausted if self.campaign.rules.holdout else ()
+        after = replace(self, exhausted=tuple(n for n in noted if n in ads and ads[n].has_maximum))
+        for name, ad in ads.items():
             if ad.prior:
                 old = before.campaign.ads.get(name)
                 given_s = self.priors_since_s.get(name)
                 is_new = not (old and old.prior == ad.prior)
                 stale = is_new and given_s == before.priors_since_s.get(name)
                 since_s[name] = int(now_s) if given_s is None or stale else given_s
-        return replace(self, stretches=stretches, priors_since_s=since_s)
+        return replace(after, stretches=_stretches(before, after, now_s), priors_since_s=since_s)
 
 
 def is_same(one: Record, other: Record) -> bool:
@@ -113,16 +123,21 @@ def offsets_of(positions: Mapping[Partition, Position]) -> dict[str, int]:
     return {place_of(at, each.topic_id): each.offset for at, each in positions.items()}
 
 
-def _stretches(before: Record, campaign: Campaign, now_s: float) -> tuple[Stretch, ...]:
-    old, share = before.campaign.rules.holdout_per_mille, campaign.rules.holdout_per_mille
-    if share == old and (not share or _active(before.campaign) == _active(campaign)):
+def _stretches(before: Record, after: Record, now_s: float) -> tuple[Stretch, ...]:
+    """Those that have begun, and one for each start and end that is still to come."""
+    old, share = (each.campaign.rules.holdout_per_mille for each in (before, after))
+    if not (old or share):
         return before.stretches
-    earlier = before.stretches or ((Stretch(0, old),) if old else ())
-    # An id says which share it was selected under, but only its time says among which ads.
-    since_s = math.ceil(now_s) if share == old else math.floor(now_s)
-    new = Stretch(max(since_s, earlier[-1].since_s if earlier else 0), share)
-    return earlier if new in earlier[-1:] else (*earlier, new)
-
-
-def _active(campaign: Campaign) -> set[str]:
-    return {name for name, ad in campaign.ads.items() if ad.state == "active"}
+    begun = [each for each in before.stretches if not each.scheduled or each.since_s <= now_s]
+    stretches = begun or [Stretch(0, old)] * bool(old)
+    if share != old or before.active_ads(now_s) != after.active_ads(now_s):
+        # An id says which share it was selected under, but only its time says among which ads.
+        since_s = math.ceil(now_s) if share == old else math.floor(now_s)
+        new = Stretch(max(since_s, stretches[-1].since_s if stretches else 0), share)
+        stretches += [] if new in stretches[-1:] else [new]
+    last_s = max(now_s, stretches[-1].since_s)
+    times_s = after.campaign.change_times_s(set(after.exhausted)) if share else []
+    ahead = [Stretch(time_s, share, scheduled=True) for time_s in times_s if time_s > last_s]
+    if not (begun or ahead) and stretches == [Stretch(0, old)]:
+        return ()
+    return (*stretches[-STRETCHES:], *ahead)

@@ -1,7 +1,9 @@
 """Points in time as people write them: RFC 3339, a date, or a time ago such as 7d."""
 
+import math
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from consumer import durations
 from consumer.errors import InputError
@@ -10,6 +12,7 @@ _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _OFFSET = r"Z|[+-]\d\d:?\d\d"
 _EXAMPLE = "2026-03-01T14:00:00Z"
+_DAY_S = 86_400
 _LATEST_S = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 
 
@@ -24,9 +27,24 @@ def parse_s(text: str, now_s: float | None = None) -> float:
         raise InputError(f"{text!r} is not a date or a time such as {_EXAMPLE}")
     else:
         time_s = now_s - _ago_s(text)
-    if not 0 <= time_s < _LATEST_S:
-        raise InputError(f"{text!r} is not between the years 1970 and 9000")
-    return time_s
+    return _in_range(time_s, text)
+
+
+@lru_cache(maxsize=50_000)
+def scheduled_s(text: str, *, is_end: bool) -> int:
+    """An ad's start or end, in whole seconds. An end that is a date alone takes in that day."""
+    whole_day = is_end and re.fullmatch(_DATE, text.strip())
+    return int(_in_range(math.ceil(parse_s(text)) + (_DAY_S if whole_day else 0), text))
+
+
+def ahead_s(text: str, now_s: float) -> int | None:
+    """Read `now`, or a time ahead such as +7d. None if it is neither."""
+    spelled = text.strip().lower()
+    if spelled == "now":
+        return int(now_s)
+    if not spelled.startswith("+"):
+        return None
+    return int(_in_range(now_s + durations.parse_ms(spelled[1:]) / 1000, text))
 
 
 def format_s(time_s: int) -> str:
@@ -52,6 +70,12 @@ def check_span(since_s: float | None, until_s: float) -> None:
         raise InputError(
             f"the span {span} {fault}; since must be earlier than until, which is now unless given"
         )
+
+
+def _in_range(time_s: float, text: str) -> float:
+    if not 0 <= time_s < _LATEST_S:
+        raise InputError(f"{text!r} is not between the years 1970 and 9000")
+    return time_s
 
 
 def _absolute_s(spelled: str) -> float:

@@ -59,6 +59,9 @@ def list_campaigns(settings: Settings, as_json: bool) -> None:
 @click.argument("campaign", type=NAME)
 @click.option("--policy", type=click.Choice(POLICIES), help="How an ad is chosen.")
 @rule_options
+@click.option(
+    "--sticky/--no-sticky", default=None, help="Keep each `user` on one ad, as far as shares allow."
+)
 @json_option
 @settings_options
 def set_rules(settings: Settings, campaign: str, as_json: bool, **given: Any) -> None:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from consumer.campaigns import Ad, Prior
 from consumer.changes import AdChange, Change
+from consumer.cli.ad_options import settings_of
 from consumer.cli.campaign_file import WrittenExclusion
 from consumer.records import Exclusion
 from consumer.times import format_s, format_span
@@ -91,10 +92,13 @@ def _is_retired(ad: Ad | None) -> bool:
 def _ad(ad: Ad | None) -> str:
     if ad is None:
         return "unlisted"
-    return f"{ad.state} with prior {ad.prior}" if ad.prior else ad.state
+    settings = ", ".join(f"{field} {text}" for field, text in settings_of(ad).items())
+    return f"{ad.state} with {settings}" if settings else ad.state
 
 
 def describe_rule(value: Any) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
     if isinstance(value, dict):
         return str(msgspec.convert(value, Prior))
     if isinstance(value, tuple | list):

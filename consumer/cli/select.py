@@ -36,7 +36,7 @@ def _parse_context(_: click.Context, __: click.Parameter, given: tuple[str, ...]
     "--ad", "ads", type=NAME, metavar="AD", multiple=True, help="Choose only among these."
 )
 @click.option("--exclude", type=NAME, metavar="AD", multiple=True, help="Never choose these.")
-@click.option("--user", help="The visitor, for the holdout.")
+@click.option("--user", help="The visitor, for the holdout and a sticky campaign.")
 @click.option(
     "--context",
     metavar="KEY=VALUE",

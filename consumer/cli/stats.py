@@ -91,6 +91,8 @@ def _show_standings(store: Store, name: str, as_json: bool) -> None:
     say(f"{name}: {_totals(ads)}, {counts.record.campaign.rules.policy}")
     if chooses_by_context(counts):
         say("`share` follows the features, and `best` ignores them; --by FEATURE shows each value")
+    if counts.record.campaign.rules.sticky:
+        say("sticky: a user's impressions are not independent, so intervals may be too narrow")
     print_lift(counts)
     _print_repairs(counts.record)
     _print_times(counts, ads)

@@ -65,7 +65,7 @@ class Options(TypedDict, total=False):
     """Choose only among these."""
     exclude: Iterable[str] | None
     user: str | int | None
-    """Keeps one visitor on one side of the campaign's holdout."""
+    """Keeps one visitor on one side of the campaign's holdout, and on one ad if it is sticky."""
     context: Mapping[str, object] | None
     """Who the visitor is. The worker reads only the campaign's features."""
     fresh: bool

@@ -52,7 +52,7 @@ def unseen(store: Store, listed: dict[str, Campaign], shown: Shown) -> Results:
         campaign = listed.get(name, Campaign())
         # Where requests name the ads, like names are usual and prove nothing.
         typos_tell = not takes_ads_from_requests(store, name, campaign)
-        active = {ad for ad, each in campaign.ads.items() if each.state == "active"}
+        active = {ad for ad, each in campaign.ads.items() if each.status(time.time()) == "active"}
         for ad, hold in holds.items():
             cause = _why_unseen(name, ad, listed, shown)
             lasting = hold.reason == "unseen" and time.time() - hold.since_s > _SURELY_UNSEEN_S

@@ -133,7 +133,8 @@ class Board:
             return
         for (campaign, ad), totals in self._marked.items():
             listed = self._listed[campaign].ads.get(ad) if campaign in self._listed else None
-            if self._ads[campaign, ad] == totals and not (listed and listed.state == "active"):
+            active = listed and listed.status(time.time()) == "active"
+            if self._ads[campaign, ad] == totals and not active:
                 del self._ads[campaign, ad]
                 self._own_series -= 1
         self._by_tally.clear()

@@ -9,9 +9,12 @@ from collections.abc import Callable, Set
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.policies.beta import FloatArray
 from consumer.policies.grid import Indices
+
+Keys = NDArray[np.uint64]
 
 FEW_ADS = 16
 """Among so few, every set that is left out gets chances of its own."""
@@ -35,7 +38,10 @@ class Chances(NamedTuple):
         """Return a place that is not left out, and the probability that it had."""
         while (won := bisect_right(self.cumulative, random())) in left_out:
             pass
-        return won, min(1.0, self.each[won] / (1 - self.of(left_out)))
+        return won, self.probability(won, left_out)
+
+    def probability(self, place: int, left_out: Set[int]) -> float:
+        return min(1.0, self.each[place] / (1 - self.of(left_out)))
 
 
 class Lottery:
@@ -43,6 +49,9 @@ class Lottery:
 
     `chances` are those among all the rows, if they are known.
     """
+
+    keys: Keys
+    """The ads' keys for a `Race`, which only a sticky campaign's lotteries are given."""
 
     def __init__(
         self,

@@ -54,6 +54,11 @@ class Slates:
         self._rises = rises
         """The sum of all the rises before each, as [step, ad] and flattened."""
 
+    @property
+    def one_contest(self) -> tuple[NDArray[np.float32], FloatArray] | None:
+        """Each place's line of the grid, and their sum. None under a cap."""
+        return (self._log_below[:-1], self._log_all_below[0]) if len(self._groups) == 1 else None
+
     def fill(
         self, excluded: Indices, slots: int, rng: np.random.Generator
     ) -> Iterator[tuple[Indices, FloatArray]]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 from consumer.policies.holds import Hold
 from consumer.records import Record, is_same
+from consumer.serve.exhaustion import is_unnoted
+from consumer.serve.scheduled import Scheduled
 from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Snapshot
 from consumer.views.counts import Counts
@@ -22,6 +24,8 @@ _AD_BYTES, _TALLIES_AN_AD = 1000, 4
 @dataclass(slots=True)
 class Entry:
     snapshot: Snapshot
+    selector: Snapshot | Scheduled
+    """What answers requests: the snapshot itself, unless an ad's start or end is to come."""
     used_s: float = -math.inf
     """When a request last came. This alone is written by the thread that answers."""
     read_s: float = -math.inf
@@ -51,6 +55,8 @@ class Cache:
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
+        self.unnoted: dict[str, Counts] = {}
+        """For `Exhaustion`."""
         self._budget = CacheBudget()
         self._size = 0
 
@@ -84,16 +90,22 @@ class Cache:
         """Put an edit in force with the counts and the fits of `last`, which is quick."""
         if is_same(record, last.counts.record) and last.counts.has_holds(holds):
             return last
-        counts = last.counts.edited(record, time.time(), holds)
-        return snapshot_of(last.name, counts, self._budget, last, refit=False)
+        return self._without_refit(last, record, holds)
 
     def put(self, snapshot: Snapshot) -> Entry:
-        if entry := self.entries.get(snapshot.name):
+        name, counts = snapshot.name, snapshot.counts
+        lasts = math.isinf(counts.index.availability.until_s)
+        selector = snapshot if lasts else Scheduled(snapshot, self._brought_forward)
+        if entry := self.entries.get(name):
             self._size -= entry.size
-            entry.snapshot = snapshot
+            entry.snapshot, entry.selector = snapshot, selector
         else:
-            entry = self.entries[snapshot.name] = Entry(snapshot)
+            entry = self.entries[name] = Entry(snapshot, selector)
         self._size += entry.size
+        if is_unnoted(counts):
+            self.unnoted[name] = counts
+        else:
+            self.unnoted.pop(name, None)
         return entry
 
     def trim(self) -> None:
@@ -104,3 +116,10 @@ class Cache:
                 self._size -= self.entries.pop(name).size
                 if self._size <= _CACHED_ADS * 0.9:
                     break
+
+    def _brought_forward(self, last: Snapshot) -> Snapshot:
+        return self._without_refit(last, last.counts.record, last.counts.holds)
+
+    def _without_refit(self, last: Snapshot, record: Record, holds: Mapping[str, Hold]) -> Snapshot:
+        counts = last.counts.edited(record, time.time(), holds)
+        return snapshot_of(last.name, counts, self._budget, last, refit=False)

@@ -20,6 +20,7 @@ from consumer.errors import SelectionError
 from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
 from consumer.serve.backlog import BEHIND_S, STALE_S
+from consumer.serve.cache import Entry
 from consumer.serve.refresher import Refresher
 from consumer.serve.reviewer import Unreviewed
 from consumer.serve.snapshot import Dice, Order, Snapshot
@@ -124,7 +125,7 @@ class Dispatcher(Generic[_To]):
             entry.used_s = received_s
             if request.ads is None and not request.exclude and (request.count or 1) == 1:
                 try:
-                    selection = entry.snapshot.select_one(request, self._dice)
+                    selection = entry.selector.select_one(request, self._dice)
                 except SelectionError as error:
                     return self.refusal(request, error)
                 if selection is not None:
@@ -222,7 +223,7 @@ class Dispatcher(Generic[_To]):
             if entry := self._entries.get(name):
                 entry.used_s = queue.new[-1].received_s
             until_s = time.monotonic() + _TURN_S
-            self._start_new(entry.snapshot if entry else None, queue, until_s)
+            self._start_new(entry, queue, until_s)
         until_s = time.monotonic() + _TURN_S
         while queue.unbegun and time.monotonic() < until_s:
             if not self._run(task := queue.unbegun.popleft(), time.monotonic() + 2 * _TURN_S):
@@ -230,7 +231,7 @@ class Dispatcher(Generic[_To]):
         while queue.long and self._run(queue.long[0], until_s):
             queue.long.popleft()
 
-    def _start_new(self, snapshot: Snapshot | None, queue: _Queue[_To], until_s: float) -> None:
+    def _start_new(self, entry: Entry | None, queue: _Queue[_To], until_s: float) -> None:
         """Answer the new requests that are quick, and make tasks of the others."""
         bulk: dict[tuple[Snapshot, int], list[tuple[_Ticket[_To], Order]]] = defaultdict(list)
         for _ in range(min(len(queue.new), _ORDERS_AT_ONCE)):
@@ -241,8 +242,9 @@ class Dispatcher(Generic[_To]):
             if not self._is_wanted(ticket):
                 continue
             try:
-                if snapshot is None:
+                if entry is None:
                     raise SelectionError("unavailable", "the worker cannot read Redis")
+                snapshot = entry.selector.current()
                 if (own := snapshot.for_request(ticket.request)) is None:
                     queue.unbegun.append(_Task(self._first_seen(snapshot, ticket), [ticket]))
                 elif (order := own.order(ticket.request, self._dice)) is None:

@@ -39,7 +39,7 @@ class Refresher:
         self, store: Store, recorder: Recorder, holds: Callable[[], Mapping[str, Holds]]
     ) -> None:
         self._cache = Cache()
-        self.entries = self._cache.entries
+        self.entries, self.unnoted = self._cache.entries, self._cache.unnoted
         self._store, self._recorder, self._holds = store, recorder, holds
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._timetable = Timetable(self.entries)

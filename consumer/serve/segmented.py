@@ -120,7 +120,10 @@ class SegmentedSnapshot(Snapshot):
             return None
         held_out, mark = self._side(request, dice) if self._holdout_per_mille else (False, "")
         each, cumulative, first, end = self._held_out_row if held_out else row
-        won = bisect_right(cumulative, dice.random(), first, end)
+        if self._sticky and (race := self._race(self._active[held_out], request)):
+            won = first + race.winner(each[first:end])
+        else:
+            won = bisect_right(cumulative, dice.random(), first, end)
         return Selection(next(dice.ids) + mark, self._active_ads[won - first], each[won])
 
     def for_request(self, request: Request) -> Snapshot | None:

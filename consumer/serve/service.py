@@ -8,6 +8,7 @@ from typing import Any
 
 from consumer.metrics.recorder import Recorder
 from consumer.serve.dispatcher import Dispatcher
+from consumer.serve.exhaustion import Exhaustion
 from consumer.serve.notices import listen
 from consumer.serve.refresher import Refresher
 from consumer.serve.reporter import Reporter
@@ -31,10 +32,12 @@ def dispatching(
     reviewer = Reviewer(Store(settings, _STORE_TIMEOUT_S), recorder)
     refresher = Refresher(Store(settings, _STORE_TIMEOUT_S), recorder, reviewer.current_holds)
     reporter = Reporter(Store(settings, _STORE_TIMEOUT_S), recorder, refresher.entries)
+    exhaustion = Exhaustion(Store(settings, _STORE_TIMEOUT_S), recorder, refresher.unnoted)
     threads: dict[str, Callable[[], None]] = {
         "reviewer": lambda: reviewer.run(stop),
         "refresher": lambda: refresher.run(stop),
         "reporter": lambda: reporter.run(stop),
+        "exhaustion": lambda: exhaustion.run(stop),
         "notices": lambda: listen(Store(settings, _STORE_TIMEOUT_S), refresher, stop),
     }
     for name, target in threads.items():

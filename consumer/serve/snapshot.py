@@ -9,7 +9,7 @@ from collections.abc import Generator, Hashable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 from weakref import ref
 
 import numpy as np
@@ -18,14 +18,16 @@ from xxhash import xxh3_64_intdigest
 from consumer.caching import cached_property
 from consumer.errors import SelectionError
 from consumer.policies import Odds
-from consumer.policies.grid import Grid, Indices, build_grid
+from consumer.policies.grid import Indices
 from consumer.policies.lottery import FEW_ADS, Chances, Lottery
-from consumer.policies.slates import MOST_EXCLUDED, Group, Slates, build_slates
+from consumer.policies.race import Race, keys_of
+from consumer.policies.slates import MOST_EXCLUDED, Group
+from consumer.serve.eligible import named, no_eligible_ads
+from consumer.serve.tables import Tables, tables_of
 from consumer.views.counts import Counts
 from consumer.wire import ids
 from consumer.wire.selections import Request, Selection
 
-_NEVER_SEEN = -1
 _CACHE_BYTES = 128 * 1024 * 1024
 _KEPT_LOTTERIES = 2000
 _COMPACT_ADS = 100
@@ -76,11 +78,14 @@ class Order:
     slots: int
     mark: str
     selections: list[Selection]
+    race: Race | None
+    """Takes the place of the dice, for a user of a sticky campaign."""
 
-
-class _Tables(NamedTuple):
-    grid: Grid | None
-    slates: Slates | None
+    def add(self, place: int, probability: float, dice: Dice) -> None:
+        ad = self.lottery.ads[place]
+        self.selections.append(Selection(next(dice.ids) + self.mark, ad, probability))
+        self.left_out.add(place)
+        self.slots -= 1
 
 
 class Snapshot:
@@ -109,9 +114,10 @@ class Snapshot:
         self.used_tables = False
         self._budget = budget
         self._holdout_per_mille = counts.record.campaign.rules.holdout_per_mille
+        self._sticky = counts.record.campaign.rules.sticky
         self._lotteries: dict[Hashable, Lottery] = {}
         self._seen_once: set[int] = set()
-        self._tables: _Tables | None = None
+        self._tables: Tables | None = None
         self._building: Iterator[None] | None = None
         self._worked_ads = 0
         index = counts.index
@@ -121,7 +127,8 @@ class Snapshot:
             for held_out in (sides if index.active_ads else ())
         ]
         """The lottery among the active ads, for the policy's side and for the holdout's."""
-        if odds is None and len(self._active) == 1 and len(index.active) <= _COMPACT_ADS:
+        is_plain = odds is None and len(self._active) == 1 and not self._sticky
+        if is_plain and len(index.active) <= _COMPACT_ADS:
             each, cumulative, _ = self._active[0].chances
             outcomes = tuple(chain(*zip(index.active_ads, each.tolist(), strict=True)))
             self._compact = array("d", cumulative), outcomes
@@ -140,8 +147,14 @@ class Snapshot:
             raise self._no_ads(request)
         lottery = self._active[held_out]
         each, cumulative, _ = lottery.chances
-        won = bisect_right(cumulative, dice.random())
+        if self._sticky and (race := self._race(lottery, request)):
+            won = race.winner(each)
+        else:
+            won = bisect_right(cumulative, dice.random())
         return Selection(next(dice.ids) + mark, lottery.ads[won], each[won])
+
+    def current(self) -> "Snapshot":
+        return self
 
     def for_request(self, request: Request) -> "Snapshot | None":
         """Return the snapshot of the request's context. None means: `work_out`."""
@@ -163,7 +176,7 @@ class Snapshot:
                 places = map(self.counts.index.active_places.get, map(str, request.exclude))
                 left_out = {place for place in places if place is not None}
         elif not (lottery := self._lotteries.get(key := (request.ads, request.exclude, held_out))):
-            ads, rows = self._named(request)
+            ads, rows = named(self.counts.index, request)
             if ads and self._needs_tables(len(ads)):
                 return None
             if ads:
@@ -172,7 +185,8 @@ class Snapshot:
         if lottery is None or len(left_out) == len(lottery.ads):
             raise self._no_ads(request)
         slots = min(request.count or 1, len(lottery.ads) - len(left_out))
-        return Order(lottery, lottery.chances, left_out, slots, mark, [])
+        race = self._race(lottery, request) if self._sticky else None
+        return Order(lottery, lottery.chances, left_out, slots, mark, [], race)
 
     def fill_quickly(self, order: Order, dice: Dice) -> frozenset[int] | None:
         """Fill the slots that need no new chances. Return what the next one needs, if any."""
@@ -182,17 +196,23 @@ class Snapshot:
             ):
                 return found
             order.chances = found
-            won, probability = found.draw(order.left_out, dice.random)
-            ad = order.lottery.ads[won]
-            order.selections.append(Selection(next(dice.ids) + order.mark, ad, probability))
-            order.left_out.add(won)
-            order.slots -= 1
+            if order.race:
+                won, probability = order.race.draw(found, order.left_out)
+            else:
+                won, probability = found.draw(order.left_out, dice.random)
+            order.add(won, probability, dice)
         return None
 
     def fill(self, order: Order, dice: Dice) -> Iterator[None]:
         while (needed := self.fill_quickly(order, dice)) is not None:
             if self._needs_tables(len(order.lottery.ads)):
                 yield from self.build_tables()
+            contenders = self._tables.contenders if self._tables and self.used_tables else None
+            if contenders and order.race and self._suits_slates(order):
+                won = yield from contenders.fill(order.race.distances, order.left_out, order.slots)
+                for place, probability in won:
+                    order.add(place, probability, dice)
+                return
             self._budget.spend(self, 1000 + 16 * len(order.lottery.ads) + 80 * len(needed))
             order.chances = order.lottery.prepare(needed)
             if order.slots > 1:
@@ -201,9 +221,9 @@ class Snapshot:
     def fills_in_bulk(self, order: Order) -> bool:
         """Whether the order needs new chances, and `fill_all` is the quickest way to them."""
         return (
-            order.lottery is (self._active and self._active[0])
+            self._suits_slates(order)
+            and order.race is None
             and (order.slots > 1 or not order.lottery.rescales_without(order.left_out))
-            and len(order.left_out) <= MOST_EXCLUDED
             and self._groups is not None
             and (self._tables is None or self._tables.slates is not None)
         )
@@ -248,13 +268,22 @@ class Snapshot:
         active = self.counts.index.active
         return self.odds.groups_of(active) if len(active) > FEW_ADS else None
 
+    def _suits_slates(self, order: Order) -> bool:
+        excluded = len(order.left_out) - len(order.selections)
+        return order.lottery is (self._active and self._active[0]) and excluded <= MOST_EXCLUDED
+
     def _needs_tables(self, ads: int) -> bool:
-        """Count work on this many ads. Tables are due once such work has cost as much as they."""
+        """Count work on this many ads. Tables are due once such work has cost as much as they.
+
+        They alter chances slightly, so a sticky campaign always uses them, on every worker.
+        """
         self._worked_ads += ads + OVERHEAD_ADS
         due = self._worked_ads > 4 * (len(self.counts.index.ads) + 4 * OVERHEAD_ADS)
-        return not self.used_tables and (due or ads > _QUICK_ADS or self._tables is not None)
+        return not self.used_tables and (
+            due or self._sticky or ads > _QUICK_ADS or self._tables is not None
+        )
 
-    def build_tables(self) -> Generator[None, None, _Tables]:
+    def build_tables(self) -> Generator[None, None, Tables]:
         """Whoever needs them first starts the work, and all who need them share it."""
         while (tables := self._tables) is None:
             self._building = self._building or self._work_out_tables()
@@ -263,21 +292,14 @@ class Snapshot:
             else:
                 yield
         if not self.used_tables:
-            grid, slates = tables
-            self._budget.spend(
-                self, (grid.log_below.nbytes if grid else 0) + (slates.size_bytes if slates else 0)
-            )
+            self._budget.spend(self, tables.size_bytes)
             self._tables, self.used_tables = tables, True
-            self.odds.use_grid(grid)
+            self.odds.use_grid(tables.grid)
         return tables
 
     def _work_out_tables(self) -> Iterator[None]:
-        grid = slates = None
-        if shapes := self.odds.drawn_shapes:
-            grid = yield from build_grid(*shapes)
-        if grid and self._groups:
-            slates = yield from build_slates(grid, self.counts.index.active, self._groups)
-        self._tables = _Tables(grid, slates)
+        active = self.counts.index.active
+        self._tables = yield from tables_of(self.odds, active, self._groups, self._sticky)
 
     def _remember(self, key: Hashable, lottery: Lottery, names: int) -> None:
         """A long list is kept only when it comes again, as most never do."""
@@ -295,7 +317,15 @@ class Snapshot:
         self, ads: list[str], rows: Indices, held_out: bool, chances: Chances | None = None
     ) -> Lottery:
         divide = self.odds.held_out if held_out else self.odds.among
-        return Lottery(ads, rows, divide, self.odds.is_even(held_out), chances)
+        lottery = Lottery(ads, rows, divide, self.odds.is_even(held_out), chances)
+        if self._sticky:
+            index = self.counts.index
+            counted = map(index.record.merges.get, ads, ads)
+            lottery.keys = index.active_keys if ads is index.active_ads else keys_of(counted)
+        return lottery
+
+    def _race(self, lottery: Lottery, request: Request) -> Race | None:
+        return None if (user := request.visitor) is None else Race(lottery.keys, self.name, user)
 
     def _side(self, request: Request, dice: Dice) -> tuple[bool, str]:
         """Whether the request is held out, and the mark that says so in its ids."""
@@ -306,26 +336,5 @@ class Snapshot:
         held_out = lot < self._holdout_per_mille
         return held_out, ids.MARK + ids.group(self._holdout_per_mille, held_out=held_out)
 
-    def _named(self, request: Request) -> tuple[list[str], Indices]:
-        """A merged ad competes once, and is returned under the name that the request gave it."""
-        index, merges = self.counts.index, self.counts.record.merges
-        found = list(map(index.active_places.get, request.ads or ()))  # type: ignore[arg-type]
-        if not request.exclude and None not in (places := set(found)) and len(places) == len(found):
-            # Different active ads, as is usual. Nothing below would change them.
-            return list(request.ads or ()), index.active[np.array(found, np.intp)]  # type: ignore[arg-type]
-        names = list(map(str, request.ads or ()))
-        named = dict(zip(map(merges.get, names, names) if merges else names, names, strict=True))
-        excluded = (merges.get(ad, ad) for ad in map(str, request.exclude or ()))
-        for ad in (*excluded, *index.withdrawn.intersection(named)):
-            named.pop(ad, None)
-        rows = map(index.row_of.get, named, repeat(_NEVER_SEEN))
-        return list(named.values()), np.fromiter(rows, np.intp, len(named))
-
     def _no_ads(self, request: Request) -> SelectionError:
-        if request.ads is not None or self._active:
-            why = f"campaign {self.name!r} may show none of the ads that the request allows"
-        elif self.counts.record.campaign.ads:
-            why = f"every ad of campaign {self.name!r} is paused or retired"
-        else:
-            why = f"campaign {self.name!r} lists no ads; `adlever ads add` lists some"
-        return SelectionError("no_eligible_ads", why)
+        return no_eligible_ads(self.name, self.counts.index, request)

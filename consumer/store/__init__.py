@@ -125,7 +125,7 @@ class Store:
         found: dict[str, Holds] = {}
         for name, record in self.catalog.records(list(stored)).items():
             for ad, hold in stored[name].items():
-                active = record.campaign.ads.get(ad, Ad()).state == "active"
+                active = record.campaign.ads.get(ad, Ad()).status(time.time()) == "active"
                 served = active and ad not in record.merges
                 if hold.selected_s > since_s and served and hold.reason != "silent":
                     found.setdefault(name, {})[ad] = hold

@@ -1,6 +1,8 @@
 """Which ad each of a campaign's tallies counts for."""
 
+import copy
 import math
+import time
 from itertools import repeat
 
 import numpy as np
@@ -9,8 +11,11 @@ from numpy.typing import NDArray
 from consumer.caching import cached_property
 from consumer.ledger.names import ad_and_group
 from consumer.policies.beta import Shapes
+from consumer.policies.lottery import Keys
 from consumer.policies.odds import shapes_of
+from consumer.policies.race import keys_of
 from consumer.records import Record
+from consumer.views.availability import Availability
 from consumer.views.numbering import Numbering
 
 
@@ -19,6 +24,9 @@ class AdIndex:
 
     `ads` holds the listed ads in their order, and then the unlisted ones that have tallies or are
     `held`. A merged name has no row of its own.
+
+    `states` has each ad's `Status`, or `unlisted`. The `active` ads are those that are served now,
+    and the other listed ones are `withdrawn`. Only an index that `at` returned heeds maximums.
     """
 
     def __init__(
@@ -37,11 +45,8 @@ class AdIndex:
         self.row_of |= {ad: self.row_of[into] for ad, into in merges.items() if into in self.row_of}
         self.rows = np.fromiter(map(self.row_of.__getitem__, counted), np.intp, len(counted))
         """By tally."""
-        listed = campaign.ads.values()
-        self.states: list[str] = [*(ad.state for ad in listed), *["unlisted"] * len(others)]
-        self.active = np.flatnonzero([ad.state == "active" for ad in listed])
-        self.active_ads = [name for name, ad in campaign.ads.items() if ad.state == "active"]
-        self.withdrawn = campaign.ads.keys() - self.active_ads
+        same = last and last.record is record
+        self._go_by(last.availability if last and same else Availability(campaign, time.time()))
         self.priors = {name: ad.prior for name, ad in campaign.ads.items() if ad.prior}
         kept = last and _keeps_numbers(last, record, names)
         self.numbering: Numbering = (
@@ -52,6 +57,25 @@ class AdIndex:
         """-1 for an ad that it does not have."""
         return np.fromiter(map(self.row_of.get, ads, repeat(-1)), np.intp, len(ads))
 
+    def at(
+        self, now_s: float, impressions: NDArray[np.float64], clicks: NDArray[np.float64]
+    ) -> "AdIndex":
+        """Return the index for this time and these totals by row: itself, if no status changes."""
+        if (availability := self.availability.at(now_s, impressions, clicks)) is self.availability:
+            return self
+        other = copy.copy(self)
+        other._go_by(availability)
+        return other
+
+    def _go_by(self, availability: Availability) -> None:
+        self.availability, statuses = availability, availability.statuses
+        self.states: list[str] = [*statuses, *["unlisted"] * (len(self.ads) - len(statuses))]
+        self.active = np.flatnonzero([status == "active" for status in statuses])
+        self.active_ads = [self.ads[row] for row in self.active.tolist()]
+        self.withdrawn = self.campaign.ads.keys() - self.active_ads
+        for cached in ("active_places", "active_keys"):
+            vars(self).pop(cached, None)
+
     @cached_property
     def prior_shapes(self) -> Shapes:
         return shapes_of(list(map(self.priors.get, self.ads)))
@@ -60,6 +84,10 @@ class AdIndex:
     def priors_since_s(self) -> NDArray[np.float64]:
         """By row. A prior with no date never ages."""
         return np.array([self.record.priors_since_s.get(ad, math.inf) for ad in self.ads], float)
+
+    @cached_property
+    def active_keys(self) -> Keys:
+        return keys_of(self.active_ads)
 
     @cached_property
     def active_places(self) -> dict[str, int]:

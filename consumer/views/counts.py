@@ -44,6 +44,7 @@ class Counts:
         self.latest_fit = last_fit
         """Its own once that is worked out, and until then the one to start from."""
         self.impressions, self.clicks = map(self._by_ad, sums.counts)
+        self.index = self.index.at(now_s, self.impressions, self.clicks)
 
     @property
     def conversions(self) -> Integers:
@@ -113,6 +114,7 @@ class Counts:
         """Whether its odds may not be the other's."""
         return not (
             self.record is other.record
+            and self.index.availability is other.index.availability
             and not self.record.campaign.rules.half_life
             and not other.is_provisional
             and self.has_holds(other.holds)

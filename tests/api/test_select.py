@@ -4,7 +4,9 @@ from collections import Counter
 import pytest
 from openapi_spec_validator import validate
 
-from tests.api.calling import FLAGS
+from consumer.client import Client
+from consumer.settings import Settings
+from tests.api.calling import FLAGS, PATIENT_S, TOKEN, Api
 from tests.core.conftest import Adlever
 from tests.faults.waiting import eventually
 from tests.service.conftest import ADS
@@ -109,3 +111,21 @@ def test_requests_reach_the_metrics(api, worker):
 def test_a_misspelt_field_is_refused(api):
     reply = api.post("/v1/select", {"campaign": "home", "excludes": ["red"]}, 400)
     assert "`excludes`" in reply["error"]["message"]
+
+
+def test_a_sticky_user_has_one_ad_on_every_worker_and_transport(served, api, locked):
+    Adlever(served)("ads", "add", "kept", *"abcdefgh")
+    Adlever(served)("campaigns", "set", "kept", "--sticky")
+    other = Api(locked.env["ADLEVER_API"], TOKEN)
+
+    def given(user):
+        request = {"campaign": "kept", "user": user, "fresh": True}
+        yield api.post("/v1/select", request, 200)["selections"][0]["ad"]
+        yield other.post("/v1/select", request, 200)["selections"][0]["ad"]
+        yield api.post(f"{FLAGS}/kept", {"context": {"targetingKey": user}}, 200)["value"]
+        yield client.select("kept", user=user, fresh=True, timeout=PATIENT_S).ad
+
+    with Client(Settings.load(served)) as client:
+        found = [set(given(f"u-{number}")) for number in range(12)]
+    assert {len(ads) for ads in found} == {1}
+    assert len(set.union(*found)) > 1
