@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from consumer.api import guard, limits, ofrep, openapi
-from consumer.api.events import EventReader
+from consumer.api.events import EventReader, Records
 from consumer.api.producer import Producer
 from consumer.api.responses import ApiError, Response
 from consumer.api.selections import Selections
@@ -127,19 +127,22 @@ class App:
             records = await asyncio.to_thread(self._events.read, body, self.features)
         else:
             records = self._events.read(body, self.features)
-        self._check_counted()
+        self._check_counted(records)
         await self._producer.send(records)
         return 200, encode({f"{each.kind}s": len(each.values) for each in records}), ()
 
-    def _check_counted(self) -> None:
-        """An event that went to a topic which no worker reads would be lost."""
+    def _check_counted(self, records: list[Records]) -> None:
+        """An event that went to a topic which no worker reads would be lost.
+
+        Conversions may be turned on here first, and the other kinds need not wait for that.
+        """
         if layout := self.counted:
-            counted = layout.impressions_topic, layout.clicks_topic
-            for kind, topics in zip(self._events.kinds, counted, strict=True):
-                if kind.topic not in topics.split(","):
+            for kind, topic, values in records:
+                if (values or kind != "conversion") and topic not in layout.topics_of(kind):
+                    counted = ",".join(layout.topics_of(kind)) or f"no {kind}s"
                     raise ApiError(
                         "unavailable",
-                        f"this worker would write to {kind.topic}, but the store counts {topics}; "
+                        f"this worker would write to {topic}, but the store counts {counted}; "
                         "give it the topics of the workers that count",
                     )
 

@@ -28,6 +28,10 @@ from consumer.wire.spelling import speller
 _FIELD = re.compile(r"`\$\.(\w+)|required field `(\w+)`|^`(\w+)`")
 _ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][0-9a-f]{2})|.)")
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_KEYS = "impressions", "clicks", "conversions"
+_CONVERSIONS_OFF = (
+    "conversions are off; set ADLEVER_CONVERSIONS_TOPIC on every worker, and run `adlever init`"
+)
 _NO_CONTEXT = msgspec.Raw()
 _Features = Mapping[bytes, tuple[str, ...]]
 
@@ -56,7 +60,7 @@ class _Kind:
         self.name, self.key, self.topic = name, f"{name}s", topic
         self._fields = settings.fields
         self._shape = Shape({field: (field,) for field in paths})
-        shared = topic in settings.impressions_topics and topic in settings.clicks_topics
+        shared = settings.is_shared(topic)
         self._spell = speller(paths, list(paths), (settings.fields.kind, tag) if shared else None)
 
     def records(
@@ -107,12 +111,14 @@ class EventReader:
 
     def __init__(self, settings: Settings) -> None:
         fields = settings.fields
-        kinds = (
+        kinds = [
             ("impression", settings.impressions_topic, fields.impression, fields.impression_kind),
             ("click", settings.clicks_topic, fields.click, fields.click_kind),
-        )
+        ]
+        if topic := settings.conversions_topic:
+            kinds.append(("conversion", topic, fields.conversion, fields.conversion_kind))
         self.kinds = [_Kind(settings, *kind) for kind in kinds]
-        lists: list[Any] = [(kind.key, list[msgspec.Raw] | None, None) for kind in self.kinds]
+        lists: list[Any] = [(key, list[msgspec.Raw] | None, None) for key in _KEYS]
         # A list under a mistyped or newer name would be acknowledged, and lost.
         body = msgspec.defstruct("Events", lists, forbid_unknown_fields=True)
         self._decode = msgspec.json.Decoder(body).decode
@@ -138,7 +144,10 @@ class EventReader:
             lists = self._decode(_without_half_pairs(body))
         except ValueError as error:
             raise ApiError("invalid_request", str(error)) from None
-        return [each or [] for each in msgspec.structs.astuple(lists)]
+        found = [each or [] for each in msgspec.structs.astuple(lists)]
+        if any(found[len(self.kinds) :]):
+            raise ApiError("invalid_request", _CONVERSIONS_OFF)
+        return found[: len(self.kinds)]
 
 
 def _without_half_pairs(body: bytes) -> bytes:
@@ -152,5 +161,5 @@ def _without_half_pairs(body: bytes) -> bytes:
 
 
 def _json(value: Any) -> str:
-    """A whole `ts` was read as a float, and is written as it was sent."""
+    """A whole number was read as a float, and is written as it was sent."""
     return encode(int(value) if type(value) is float and value.is_integer() else value).decode()

@@ -40,7 +40,7 @@ def document() -> _Schema:
         "info": {
             "title": "adlever",
             "version": version("adlever"),
-            "description": "Choose ads, and report their impressions and clicks. For servers only.",
+            "description": "Choose ads, and report what they earn. For servers only.",
         },
         "security": [{"token": []}, {}],
         "paths": {
@@ -74,7 +74,7 @@ def _select() -> _Schema:
 def _events() -> _Schema:
     return {
         "operationId": "report",
-        "summary": "Report impressions and clicks. A repeat counts once.",
+        "summary": "Report impressions, clicks and conversions. A repeat counts once.",
         "requestBody": {"required": True, **_json(_ref("Events"))},
         "responses": _responses({200: "Kafka has acknowledged every event."}, _ref("Receipt"))
         | _responses(_ANY_POST, _ref("Error")),
@@ -124,7 +124,7 @@ def _describe() -> _Schema:
 
 def _event_schemas() -> _Schema:
     name = {"type": ["string", "integer"], "minLength": 1, "maxLength": limits.NAME_LENGTH}
-    click = {
+    click: _Schema = {
         "id": name | {"maxLength": limits.ID_LENGTH, "description": "The selection's id."},
         "ts": {
             "type": ["number", "string", "null"],
@@ -141,15 +141,26 @@ def _event_schemas() -> _Schema:
     impression["context"] = {
         "description": "The flat object that the request had. Anything else counts as none."
     }
+    conversion = click | {
+        "order": {
+            **click["id"],
+            "type": ["string", "integer", "null"],
+            "description": "Each counts once. With none, the impression has one conversion.",
+        },
+        "value": {"type": ["number", "null"], "minimum": 0, "maximum": limits.VALUE},
+    }
+    kinds = {"impressions": "Impression", "clicks": "Click", "conversions": "Conversion"}
     lists = {
         key: {"type": ["array", "null"], "items": _ref(kind), "maxItems": api_limits.EVENTS}
-        for key, kind in (("impressions", "Impression"), ("clicks", "Click"))
+        for key, kind in kinds.items()
     }
     return {
         "Impression": _object(impression, ["id", "ad"]),
         "Click": _object(click, ["id"]),
+        "Conversion": _object(conversion, ["id"])
+        | {"description": "Refused unless ADLEVER_CONVERSIONS_TOPIC is set."},
         "Events": _object(lists, []) | {"additionalProperties": False},
-        "Receipt": _object(dict.fromkeys(lists, _COUNT)),
+        "Receipt": _object(dict.fromkeys(lists, _COUNT), ["impressions", "clicks"]),
     }
 
 
