@@ -68,7 +68,7 @@ def note(line: str) -> None:
 
 
 def print_json(result: object) -> None:
-    click.echo(msgspec.json.encode(result))
+    click.echo(msgspec.json.Encoder(decimal_format="number").encode(result))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text: int = 1) -> None:

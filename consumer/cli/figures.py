@@ -3,30 +3,30 @@
 import time
 from dataclasses import replace
 
-from msgspec import Struct
-
 from consumer.ledger.history import History
 from consumer.ledger.rows import NO_ROWS
 from consumer.policies.holds import Hold
 from consumer.records import Record
 from consumer.store import Store
 from consumer.terminal import print_table, say
+from consumer.views import sold
 from consumer.views.counts import Counts
 from consumer.views.past import Past
 from consumer.views.reader import Reader
+from consumer.views.sold import Sold
 from consumer.views.standings import standings
 from consumer.views.sums import Lens
 
 _ADS_SHOWN = 20
 
 
-class AdFigures(Struct):
+class AdFigures(Sold):
     impressions: int
     clicks: int
     share: float | None = None
 
 
-class Figures(Struct):
+class Figures(Sold):
     impressions: int
     clicks: int
     ads: dict[str, AdFigures]
@@ -38,28 +38,32 @@ def figures_under(
     """Where it can, it reads the ledger once for both, so that new events are no difference."""
     reader, holds = Reader(store), store.reviews.holds([name]).get(name, {})
     history = reader.history(name, before)
-    past = None
+    layout, past = store.layout(), None
+    sells = bool(history.orders.length or (layout and layout.conversions_topic))
     if "adaptive" in (before.campaign.rules.policy, after.campaign.rules.policy):
         past = Reader(store, lift=False, past=True).sums({name: before})[name].past
-    figures = _figures(history, past, before, holds)
+    figures = _figures(history, past, before, holds, sells=sells)
     if after.reset_ms > before.reset_ms:
         history, holds = History([], NO_ROWS), {}
     elif after.reset_ms < before.reset_ms:
         history = reader.history(name, after)
-    return figures, _figures(history, past, after, holds)
+    return figures, _figures(history, past, after, holds, sells=sells)
 
 
 def print_figures(before: Figures, after: Figures) -> None:
     """The ads that change most, and the totals."""
-    none = AdFigures(0, 0)
+    titles = sold.cells(before)
+    none = AdFigures(0, 0, **(sold.ZERO if titles else {}))
     pairs = {
         ad: (before.ads.get(ad, none), after.ads.get(ad, none)) for ad in before.ads | after.ads
     }
     changed = [ad for ad, (old, new) in pairs.items() if _cells(old) != _cells(new)]
     changed.sort(key=lambda ad: -abs(pairs[ad][0].impressions - pairs[ad][1].impressions))
-    totals = (AdFigures(each.impressions, each.clicks) for each in (before, after))
+    totals = (
+        AdFigures(each.impressions, each.clicks, **sold.total([each])) for each in (before, after)
+    )
     rows = [*(_row(ad, *pairs[ad]) for ad in changed[:_ADS_SHOWN]), _row("(all ads)", *totals)]
-    print_table(["ad", "impressions", "clicks", "rate", "share"], rows)
+    print_table(["ad", "impressions", "clicks", "rate", *titles, "share"], rows)
     if (more := len(changed) - _ADS_SHOWN) > 0:
         say(f"{more:,} more ads change, which --json lists")
 
@@ -73,7 +77,7 @@ def rate_of(impressions: int, clicks: int) -> float | None:
 
 
 def _figures(
-    history: History, past: Past | None, record: Record, holds: dict[str, Hold]
+    history: History, past: Past | None, record: Record, holds: dict[str, Hold], *, sells: bool
 ) -> Figures:
     """`past` gives only the delays, and how far clicks are read."""
     now_s, lens = time.time(), Lens.of(record, lift=False)
@@ -83,10 +87,11 @@ def _figures(
         parts = [(0, lens.dated(history.names, history.rows, now_s))]
         sums = replace(sums, past=past._replace(parts=parts) if past else Past(parts, [], now_s))
     counts = Counts(record, sums, now_s, holds=holds)
-    ads = {
-        each.ad: AdFigures(each.impressions, each.clicks, each.share) for each in standings(counts)
-    }
-    return Figures(int(counts.impressions.sum()), int(counts.clicks.sum()), ads)
+    lines = [AdFigures(each.impressions, each.clicks, each.share) for each in standings(counts)]
+    lines = sold.with_sales(lines, (counts.conversions, counts.value) if sells else None)
+    ads, sales = dict(zip(counts.index.ads, lines, strict=True)), sold.total(lines) or sold.ZERO
+    totals = int(counts.impressions.sum()), int(counts.clicks.sum())
+    return Figures(*totals, ads, **(sales if sells else {}))
 
 
 def _row(ad: str, before: AdFigures, after: AdFigures) -> list[str]:
@@ -96,4 +101,5 @@ def _row(ad: str, before: AdFigures, after: AdFigures) -> list[str]:
 
 def _cells(each: AdFigures) -> list[str]:
     rate = percent(rate_of(each.impressions, each.clicks))
-    return [f"{each.impressions:,}", f"{each.clicks:,}", rate, percent(each.share, ".1%")]
+    counts = f"{each.impressions:,}", f"{each.clicks:,}", rate, *sold.cells(each).values()
+    return [*counts, percent(each.share, ".1%")]

@@ -1,5 +1,5 @@
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import click
@@ -29,6 +29,7 @@ from consumer.settings import Settings
 from consumer.store import Store
 from consumer.terminal import json_option, note, print_json, print_table, say
 from consumer.times import format_end, format_s, format_span
+from consumer.views import sold, spans
 from consumer.views.ad_index import AdIndex
 from consumer.views.audience import chooses_by_context, traffic_shares
 from consumer.views.counts import Counts
@@ -87,7 +88,7 @@ def _show_standings(store: Store, name: str, as_json: bool) -> None:
         return
     more = _more_columns(ads)
     rows = ([*_row(each), *(cell(each) for cell in more.values())] for each in ads)
-    print_table([*_HEADER, *more], rows, text=2)
+    print_table(*_with_sales([*_HEADER, *more], rows, ads), text=2)
     say(f"{name}: {_totals(ads)}, {counts.record.campaign.rules.policy}")
     if chooses_by_context(counts):
         say("`share` follows the features, and `best` ignores them; --by FEATURE shows each value")
@@ -110,20 +111,29 @@ def _show_span(
     counts = _existing(name, reader.counts_under({name: record})[name])
     asked = parse_span(since, until)
     span = covering(history.rows, asked, int(time.time()))
-    rows = rows_by_ad(history, counts.index, span, Resolution[(by or "year").upper()])
-    rows, periods = by_period(rows, span) if by else (rows, None)
+    least = Resolution[(by or "year").upper()]
+    rows, periods, sales = rows_by_ad(history, counts.index, span, least), None, None
     ads = _counted_in(rows, _standings(store, name, counts))
+    if counts.sales:
+        ads = sold.with_sales(ads, spans.sales_by_ad(history, counts.index, span))
+    if by and counts.sales:
+        rows, periods, sales = spans.by_period_with_sales(rows, history, counts.index, span, least)
+    elif by:
+        rows, periods = by_period(rows, span)
     if by in record.campaign.rules.features:
         note(f"these are periods; `--by {PREFIX}{by}` shows the feature of that name")
     if as_json:
         shown = {"since": format_end(span.since_s), "until": format_s(span.until_s), "by": by}
-        listed = None if periods is None else periods_as_json(rows, periods, counts.index.ads)
+        listed = (
+            None if periods is None else periods_as_json(rows, periods, counts.index.ads, sales)
+        )
         print_json(_as_json(name, counts, ads) | shown | {"periods": listed})
         return
     if periods:
-        print_periods(rows, periods, counts.index.ads)
+        print_periods(rows, periods, counts.index.ads, sales)
         say("")
-    print_table(_HEADER[:_COUNT_COLUMNS], (_row(each)[:_COUNT_COLUMNS] for each in ads), text=2)
+    lines = (_row(each)[:_COUNT_COLUMNS] for each in ads)
+    print_table(*_with_sales(_HEADER[:_COUNT_COLUMNS], lines, ads), text=2)
     widened = " (widened to whole periods)" if span != asked else ""
     say(f"{name} {format_span(*span)}{widened}: {_totals(ads)}")
     _print_undated(undated_left_out(history.rows, span))
@@ -142,7 +152,8 @@ def _show_feature(
         history, asked = reader.history(name, record), parse_span(since, until)
         span = covering(history.rows, asked, int(time.time()))
         index = AdIndex(record, history.names, set())
-        counted = CellIndex(index), totals_by_tally(history, index, span)
+        orders = spans.orders_within(history, index, span)
+        counted = CellIndex(index), totals_by_tally(history, index, span), orders
         undated_s = undated_left_out(history.rows, span)
         ends = {"since": format_end(span.since_s), "until": format_s(span.until_s)}
         when = f" {format_span(*span)}" + (" (widened to whole periods)" if span != asked else "")
@@ -151,7 +162,8 @@ def _show_feature(
         print_json(breakdown_as_json(name, counts, shown) | ends)
         return
     print_breakdown(shown, only_counts=bool(counted))
-    say(f"{name}{when}: {shown.impressions:,} impressions, {shown.clicks:,} clicks")
+    totals = f"{shown.impressions:,} impressions, {shown.clicks:,} clicks{sold.in_words([shown])}"
+    say(f"{name}{when}: {totals}")
     _print_undated(undated_s)
     _print_repairs(record)
     if advice := not_chosen_by(name, record.campaign.rules):
@@ -161,7 +173,7 @@ def _show_feature(
 def _standings(store: Store, name: str, counts: Counts) -> list[Standing]:
     names = [name] if chooses_by_context(counts) else []
     requested = store.requested.lately(time.time(), names).get(name)
-    return list(standings(counts, traffic_shares(counts, requested)))
+    return sold.with_sales(list(standings(counts, traffic_shares(counts, requested))), counts.sales)
 
 
 def _existing(name: str, counts: Counts) -> Counts:
@@ -184,7 +196,7 @@ def _as_json(name: str, counts: Counts, ads: list[Standing]) -> dict[str, Any]:
     impressions, clicks = _sums(ads)
     return (
         {"campaign": name, "rules": asdict(counts.record.campaign.rules)}
-        | {"impressions": impressions, "clicks": clicks, "ads": ads}
+        | {"impressions": impressions, "clicks": clicks, **sold.total(ads), "ads": ads}
         | lift_as_json(counts)
         | {"repairs": Repairs.of(counts.record)}
     )
@@ -197,7 +209,17 @@ def _sums(ads: list[Standing]) -> tuple[int, int]:
 def _totals(ads: list[Standing]) -> str:
     impressions, clicks = _sums(ads)
     rate = percent(rate_of(impressions, clicks))
-    return f"{impressions:,} impressions, {clicks:,} clicks, rate {rate}"
+    return f"{impressions:,} impressions, {clicks:,} clicks, rate {rate}{sold.in_words(ads)}"
+
+
+def _with_sales(
+    header: list[str], rows: Iterable[list[str]], ads: list[Standing]
+) -> tuple[list[str], list[list[str]]]:
+    """Where conversions are counted, they follow the interval of the rate, or else the rate."""
+    at = _COUNT_COLUMNS + 1
+    titles, cells = sold.cells(ads[0]) if ads else {}, map(sold.cells, ads)
+    wider = [[*row[:at], *own.values(), *row[at:]] for row, own in zip(rows, cells, strict=True)]
+    return [*header[:at], *titles, *header[at:]], wider
 
 
 def _row(each: Standing) -> list[str]:

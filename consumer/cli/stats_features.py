@@ -5,19 +5,23 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from msgspec import Struct
+import numpy as np
+from msgspec import UNSET, Struct
 from msgspec.structs import asdict
 
 from consumer.campaigns import Rules
 from consumer.cli.figures import percent, rate_of
 from consumer.errors import InputError
+from consumer.ledger.orders import Orders
 from consumer.policies import FloatArray
 from consumer.store import Store
 from consumer.terminal import print_table, say
+from consumer.views import sold
 from consumer.views.audience import Audience, Preference
 from consumer.views.counts import Counts
 from consumer.views.numbering import UNKNOWN
 from consumer.views.segments import CellIndex
+from consumer.views.sold import Sold
 
 PERIODS = "hour", "day"
 PREFIX = "feature:"
@@ -28,7 +32,7 @@ _JUDGED_VALUES, _JUDGED_CELLS = 5000, 200_000
 _MATTERS_FROM = 0.005
 
 
-class _Ad(Struct, gc=False):
+class _Ad(Sold, gc=False):
     ad: str
     impressions: int
     clicks: int
@@ -54,7 +58,7 @@ class _Feature(Struct):
     importance: float
 
 
-class Breakdown(Struct):
+class Breakdown(Sold):
     by: str
     impressions: int
     clicks: int
@@ -81,32 +85,42 @@ def breakdown(
     name: str,
     counts: Counts,
     feature: str,
-    counted: tuple[CellIndex, FloatArray] | None = None,
+    counted: tuple[CellIndex, FloatArray, Orders] | None = None,
 ) -> Breakdown:
-    """`counted` are the tallies of a span, to show instead of the totals."""
+    """`counted` are the tallies and orders of a span, to show instead of the totals."""
     if not counts.index.ads:
         features = [_Feature(each, 0, 0, 0) for each in counts.record.campaign.rules.features]
         return Breakdown(feature, 0, 0, [], features)
     audience = Audience(counts, store.requested.lately(time.time(), [name]).get(name))
-    index, by_tally = counted or (audience.segments.index, counts.sums.counts)
+    index, by_tally, orders = counted or (
+        audience.segments.index,
+        counts.sums.counts,
+        counts.sums.orders,
+    )
     most = min(_JUDGED_VALUES, _JUDGED_CELLS // len(counts.index.ads))
     preferences = {each.value: each for each in audience.preferences(feature, most)}
     values = [
         _value(value, ads, preferences.get(value), counts.index.active_ads)
         for value, ads in _by_value(index, by_tally, feature).items()
     ]
+    if counts.sales:
+        _add_sales(values, index, orders, feature)
     values.sort(key=lambda each: (-each.impressions, each.value or ""))
     impressions, clicks = map(int, by_tally.sum(axis=1))
     features = [_feature(index, by_tally, *each) for each in audience.importance.items()]
-    return Breakdown(feature, impressions, clicks, values, features)
+    sales = sold.total(ad for each in values for ad in each.ads) or sold.ZERO
+    return Breakdown(
+        feature, impressions, clicks, values, features, **(sales if counts.sales else {})
+    )
 
 
 def breakdown_as_json(name: str, counts: Counts, shown: Breakdown) -> dict[str, Any]:
-    return {"campaign": name, "rules": asdict(counts.record.campaign.rules)} | asdict(shown)
+    figures = {key: each for key, each in asdict(shown).items() if each is not UNSET}
+    return {"campaign": name, "rules": asdict(counts.record.campaign.rules)} | figures
 
 
 def print_breakdown(shown: Breakdown, *, only_counts: bool) -> None:
-    header = [shown.by, "ad", "impressions", "clicks", "rate", "best", "share"]
+    header = [shown.by, "ad", "impressions", "clicks", "rate", *sold.cells(shown), "best", "share"]
     columns = len(header) - 2 * only_counts
     rows = [row for value in shown.values[:_VALUES_SHOWN] for row in _rows(value)]
     print_table(header[:columns], (row[:columns] for row in rows), text=2)
@@ -133,6 +147,20 @@ def _by_value(
             sums = found[values[number]].setdefault(index.ads.ads[row], [0, 0])
             sums[0], sums[1] = sums[0] + impressions, sums[1] + clicks
     return found
+
+
+def _add_sales(values: list[_Value], index: CellIndex, orders: Orders, feature: str) -> None:
+    place, ads = index.features.index(feature), len(index.ads.ads)
+    numbers = index.contexts[index.context_of_tally[orders.tally], place].astype(np.int64)
+    pairs, groups = np.unique(numbers * ads + index.ads.rows[orders.tally], return_inverse=True)
+    names = [*index.numbers[place], None]
+    keys = ((names[pair // ads], index.ads.ads[pair % ads]) for pair in pairs.tolist())
+    conversions, units = (each.tolist() for each in orders.totals(groups, len(pairs)))
+    found = dict(zip(keys, zip(conversions, units, strict=True), strict=True))
+    for value in values:
+        for each in value.ads:
+            each.conversions, own = found.get((value.value, each.ad), (0, 0))
+            each.value = sold.exact(own)
 
 
 def _value(
@@ -162,13 +190,18 @@ def _rows(value: _Value) -> list[list[str]]:
         best, share = sum(e.chance_of_best or 0 for e in others), sum(e.share or 0 for e in others)
         figures = (None, None) if value.visitors is None else (best, share)
         name, rate = f"({len(others):,} more ads)", rate_of(impressions, clicks)
-        others = [_Ad(name, impressions, clicks, rate, *figures)]
+        others = [_Ad(name, impressions, clicks, rate, *figures, **sold.total(others))]
     name = "(no value)" if value.value is None else value.value
     return [[name, *_ad_row(each)] for each in ads + others]
 
 
 def _ad_row(each: _Ad) -> list[str]:
-    counts = f"{each.impressions:,}", f"{each.clicks:,}", percent(each.rate)
+    counts = (
+        f"{each.impressions:,}",
+        f"{each.clicks:,}",
+        percent(each.rate),
+        *sold.cells(each).values(),
+    )
     return [each.ad, *counts, percent(each.chance_of_best, ".1%"), percent(each.share, ".1%")]
 
 

@@ -6,51 +6,61 @@ from typing import Any
 
 import click
 import numpy as np
-from msgspec import Struct
 
+from consumer.ledger.orders import format_value
 from consumer.ledger.periods import Resolution
 from consumer.ledger.rows import Integers, Rows
 from consumer.terminal import plain
 from consumer.times import format_end, format_s
+from consumer.views.sold import Sold, Totals, total, with_sales
 from consumer.views.spans import Period
 
 _GAP = "  "
 _NO_RATE = -1
 
 
-class _AdCounts(Struct, gc=False):
+class _AdCounts(Sold, gc=False):
     ad: str
     impressions: int
     clicks: int
 
 
-def periods_as_json(rows: Rows, periods: list[Period], ads: list[str]) -> list[dict[str, Any]]:
+def periods_as_json(
+    rows: Rows, periods: list[Period], ads: list[str], sales: Totals | None
+) -> list[dict[str, Any]]:
     names = np.array(ads, object)
 
     def as_json(period: Period) -> dict[str, Any]:
         own = rows.where(period.rows)
         columns = (column.tolist() for column in (names[own.tally], *own.sums))
+        lines = list(map(_AdCounts, *columns))
+        if sales:
+            lines = with_sales(lines, (sales[0][period.rows], sales[1][period.rows]))
         return (
             {"period": period.resolution.name.lower()}
             | {"since": format_end(period.since_s), "until": format_s(period.until_s)}
             | {"impressions": int(own.impressions.sum()), "clicks": int(own.clicks.sum())}
-            | {"ads": list(map(_AdCounts, *columns))}
+            | (total(lines) if sales else {})
+            | {"ads": lines}
         )
 
     return list(map(as_json, periods))
 
 
-def print_periods(rows: Rows, periods: list[Period], ads: list[str]) -> None:
+def print_periods(rows: Rows, periods: list[Period], ads: list[str], sales: Totals | None) -> None:
     """A line for each period and ad that has counts."""
     since_header, since = _padded("since", [format_end(each.since_s) or "-" for each in periods])
     kind_header, kinds = _padded("period", list(map(_kind, periods)))
     ad_header, names = _padded("ad", list(map(plain, ads)))
     basis_points = np.rint(rows.clicks * 1e4 / np.maximum(rows.impressions, 1)).astype(np.int64)
-    columns = [
-        _numbers("impressions", rows.impressions, "{:,}".format),
-        _numbers("clicks", rows.clicks, "{:,}".format),
-        _numbers("rate", np.where(rows.impressions > 0, basis_points, _NO_RATE), _rate, end="\n"),
+    figures: list[tuple[str, Integers, Callable[[int], str]]] = [
+        ("impressions", rows.impressions, "{:,}".format),
+        ("clicks", rows.clicks, "{:,}".format),
+        ("rate", np.where(rows.impressions > 0, basis_points, _NO_RATE), _rate),
     ]
+    if sales:
+        figures += [("conversions", sales[0], "{:,}".format), ("value", sales[1], format_value)]
+    columns = [*(_numbers(*each) for each in figures[:-1]), _numbers(*figures[-1], end="\n")]
     headers = (header for header, _ in columns)
     click.secho("".join([since_header, kind_header, ad_header, *headers]).rstrip(), bold=True)
     for period, start in zip(periods, since + kinds, strict=True):

@@ -55,6 +55,12 @@ class Counts:
         """In `orders.UNITS`."""
         return self._order_totals[1]
 
+    @property
+    def sales(self) -> tuple[Integers, Integers] | None:
+        """Both of those. None if conversions are off, and the campaign has none from before."""
+        counted = self.sums.orders_read_until_s is not None or self.sums.orders.length
+        return self._order_totals if counted else None
+
     @cached_property
     def _order_totals(self) -> tuple[Integers, Integers]:
         orders = self.sums.orders

@@ -143,7 +143,7 @@ class Reader:
     def _add_up(self, name: str, record: Record, sets: _Sets) -> Sums:
         now_s, lens = time.time(), Lens.of(record, lift=self._lift)
         if not (names := list(chain.from_iterable(each.names for _, each in sets))):
-            return NO_SUMS
+            return replace(NO_SUMS, orders_read_until_s=now_s) if self._conversions_on else NO_SUMS
         if lens.half_life_s and isinstance(sets[0][0], Format1Ledger):
             lens = lens._replace(undated_weights=undated_weights(each for _, each in sets))
         add_up = partial(lens.add_up, now_s=now_s)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from consumer.ledger import periods
 from consumer.ledger.history import History
 from consumer.ledger.names import ad_and_group
+from consumer.ledger.orders import Orders
 from consumer.ledger.periods import LENGTHS_S, Resolution
-from consumer.ledger.rows import Integers, Rows, concatenate
+from consumer.ledger.rows import Integers, Rows, concatenate, firsts_of
 from consumer.views.ad_index import AdIndex
 from consumer.views.sums import excluded
 
@@ -54,8 +55,7 @@ def rows_by_ad(history: History, index: AdIndex, span: Span, least: Resolution) 
 
     Their `tally` is the ad's place in `index.ads`, which must know every name of the history.
     """
-    places = np.array([index.row_of[ad_and_group(name)[0]] for name in history.names], np.int64)
-    parts = []
+    places, parts = _places(history, index), []
     for first in range(0, history.rows.size, _ROWS_A_STEP):
         rows = history.rows.where(slice(first, first + _ROWS_A_STEP))
         left_out = excluded(history.names, rows, index.record.exclusions)
@@ -70,6 +70,42 @@ def totals_by_tally(history: History, index: AdIndex, span: Span) -> NDArray[np.
     left_out = excluded(history.names, history.rows, index.record.exclusions)
     rows = history.rows.where(periods.within(history.rows, *span) & ~left_out)
     return rows.by_tally(len(history.names))
+
+
+def orders_within(history: History, index: AdIndex, span: Span) -> Orders:
+    """The span's orders after repairs. Their `tally` is still a place in `history.names`."""
+    rows = history.orders.as_rows()
+    left_out = excluded(history.names, rows, index.record.exclusions)
+    return history.orders.where(periods.within(rows, *span) & ~left_out)
+
+
+def sales_by_ad(history: History, index: AdIndex, span: Span) -> tuple[Integers, Integers]:
+    """The span's conversions and their value, in the order of `index.ads`."""
+    orders = orders_within(history, index, span)
+    return orders.totals(_places(history, index)[orders.tally], len(index.ads))
+
+
+def by_period_with_sales(
+    rows: Rows, history: History, index: AdIndex, span: Span, least: Resolution
+) -> tuple[Rows, list[Period], tuple[Integers, Integers]]:
+    """As `by_period`, and the conversions and the value of each row.
+
+    An order may have been rolled up before its impression, so the periods are found for both.
+    """
+    sold = rows_by_ad(History(history.names, history.orders.as_rows()), index, span, least)
+    parts = rows._replace(tally=2 * rows.tally), sold._replace(tally=2 * sold.tally + 1)
+    both, found = by_period(concatenate(parts), span)
+    ads, is_sale = np.divmod(both.tally, 2)
+    firsts = firsts_of((both.start_s << 3 | both.resolution) << 24 | ads)
+    impressions, clicks, conversions, value = (
+        np.add.reduceat(column * own, firsts)
+        for own in (1 - is_sale, is_sale)
+        for column in both.sums
+    )
+    edges = [*firsts.searchsorted([each.rows.start for each in found]).tolist(), len(firsts)]
+    found = [each._replace(rows=slice(*edges[at : at + 2])) for at, each in enumerate(found)]
+    rows = both.where(firsts)._replace(tally=ads[firsts], impressions=impressions, clicks=clicks)
+    return rows, found, (conversions, value)
 
 
 def by_period(rows: Rows, span: Span) -> tuple[Rows, list[Period]]:
@@ -90,6 +126,10 @@ def by_period(rows: Rows, span: Span) -> tuple[Rows, list[Period]]:
             until_s = min(start_s + int(LENGTHS_S[kind]), span.until_s)
             found.append(Period(kind, max(start_s, span.since_s or 0), until_s, own))
     return rows, found
+
+
+def _places(history: History, index: AdIndex) -> Integers:
+    return np.array([index.row_of[ad_and_group(name)[0]] for name in history.names], np.int64)
 
 
 def _longest_around(rows: Rows) -> Integers:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-from msgspec import Struct
 
 from consumer.campaigns import Prior
 from consumer.policies import FloatArray, chance_of_best, interval
@@ -12,9 +11,10 @@ from consumer.policies.holds import SILENT_SHARE, Hold
 from consumer.times import format_s
 from consumer.views.audience import traffic_shares
 from consumer.views.counts import Counts
+from consumer.views.sold import Sold
 
 
-class Standing(Struct):
+class Standing(Sold):
     ad: str
     state: str
     impressions: int
