@@ -19,6 +19,7 @@ x-adlever: &adlever
   environment: &settings
     ADLEVER_KAFKA: kafka:19092
     ADLEVER_REDIS_URL: redis://redis:6379/0
+    ADLEVER_CONVERSIONS_TOPIC: ${ADLEVER_CONVERSIONS_TOPIC:-} # Name one to count conversions.
   init: true
   read_only: true
   cap_drop: [ALL]

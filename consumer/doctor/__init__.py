@@ -1,6 +1,6 @@
 """Checks each thing that a worker depends on, and says how to mend what is wrong."""
 
-from consumer.doctor import contexts, counting, events, kafka, redis, serving, traffic
+from consumer.doctor import contexts, conversions, counting, events, kafka, redis, serving, traffic
 from consumer.doctor.findings import Finding, Results
 from consumer.errors import AdleverError, HaltError
 from consumer.kafka.decoders import decoders
@@ -38,6 +38,7 @@ def examine(settings: Settings) -> list[Finding]:
     if readable and healthy(of_redis):
         findings += _run("traffic", traffic.check(settings, store, samples), "")
         findings += _run("features", contexts.check(settings, store, samples), "")
+        findings += _run("conversions", conversions.check(settings, store, samples), "")
     if healthy(of_redis + of_kafka):
         findings += _run("counting", counting.check(settings, store), "")
     if healthy(of_redis) or settings.requests_redis_url:

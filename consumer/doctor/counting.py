@@ -1,6 +1,6 @@
 """Are workers counting?"""
 
-from consumer.doctor import clicks, workers
+from consumer.doctor import clicks, conversions, workers
 from consumer.doctor.findings import Results
 from consumer.ingest import audit
 from consumer.ingest.audit import Survey
@@ -37,6 +37,7 @@ def check(settings: Settings, store: Store) -> Results:
         for difference in workers.other_mappings(mapping, settings.fields):
             yield "failed", difference
         yield from clicks.given_up(statuses)
+        yield from conversions.given_up(statuses)
     if skipped := max(state.skipped for state in states):
         yield "ok", audit.skipped(skipped)
 

@@ -13,6 +13,7 @@ from consumer.doctor.readings import Reading
 from consumer.errors import RegistryUnavailableError
 from consumer.kafka.decoders import decoders
 from consumer.kafka.samples import Sampled
+from consumer.ledger.orders import NO_VALUE, format_value
 from consumer.settings import Settings
 from consumer.wire.events import Columns
 
@@ -42,13 +43,9 @@ def judge(
 
 
 def _summary(reading: Reading) -> Results:
-    impressions, clicks = (reading.columns(clicks=each) for each in (False, True))
-    counts = {
-        "impression(s)": len(impressions.ids) if impressions else 0,
-        "click(s)": len(clicks.ids) if clicks else 0,
-        "ignored": reading.decoded.ignored,
-        "invalid": len(reading.decoded.invalid),
-    }
+    kinds = {kind: reading.columns(kind) for kind in ("impression", "click", *reading.kinds)}
+    counts = {f"{kind}(s)": len(own.ids) if own else 0 for kind, own in kinds.items()}
+    counts |= {"ignored": reading.decoded.ignored, "invalid": len(reading.decoded.invalid)}
     found = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     yield "ok", f"{reading.topic}: {len(reading.records):,} recent record(s): {found}"
     for columns in reading.decoded.columns:
@@ -58,6 +55,11 @@ def _summary(reading: Reading) -> Results:
 def _example(columns: Columns) -> str:
     ts_ms = float(columns.ts_ms[-1])
     when = "its record's timestamp" if math.isnan(ts_ms) else _rfc_3339(ts_ms)
+    if columns.purchases:
+        order, units = columns.purchases.orders[-1], int(columns.purchases.values[-1])
+        what = "a conversion with no order" if order is None else f"order {order!r}"
+        worth = "no value" if units == NO_VALUE else f"the value {format_value(units)}"
+        return f"{what} on {columns.ids[-1]!r} at {when}, with {worth}"
     if columns.ads is None:
         return f"a click on {columns.ids[-1]!r} at {when}"
     campaign, ad = columns.ads[-1]

@@ -9,11 +9,17 @@ from consumer.doctor.findings import Results
 from consumer.doctor.readings import Reading
 from consumer.doctor.typos import Guess
 from consumer.wire import paths
-from consumer.wire.fields import Fields
+from consumer.wire.fields import CLICK_FIELDS, Fields
 from consumer.wire.paths import Path
 from consumer.wire.shapes import REQUIRED
 
 _FLAGS = (True, False, "true", "false", "1", "0", None)
+_WITHOUT = {
+    "campaign": "they count as `default`",
+    "order": "an impression has one at most",
+    "value": "they add no value",
+}
+_DEFAULTS = {"ts": "they get their records' timestamps", "campaign": "they get campaign `default`"}
 
 
 class _Field(NamedTuple):
@@ -21,7 +27,7 @@ class _Field(NamedTuple):
 
     name: str
     path: Path
-    is_click: bool
+    kind: str
     reading: Reading
     documents: list[Any]
 
@@ -31,16 +37,15 @@ class _Field(NamedTuple):
 
     @property
     def setting(self) -> str:
-        return f"click.{self.name}" if self.is_click else self.name
+        own = self.kind != "impression" and self.name in CLICK_FIELDS
+        return f"{self.kind}.{self.name}" if own else self.name
 
     def absence(self) -> str:
         share = f"{len(self.documents) - self.had:,} of {len(self.documents):,}"
-        kind = "click" if self.is_click else "impression"
-        return f"{self.reading.topic}: {share} {kind}(s) have no `{'.'.join(self.path)}`"
+        return f"{self.reading.topic}: {share} {self.kind}(s) have no `{'.'.join(self.path)}`"
 
     def guess(self) -> Guess | None:
-        shapes = self.reading.decoder.shapes.values()
-        own = next(shape for shape in shapes if ("ad" not in shape.fields) == self.is_click)
+        own = self.reading.decoder.shapes[self.reading.kinds[self.kind]]
         taken = {".".join(path) for path in own.fields.values() if path != self.path}
         if self.name == "ignore":
             candidates = typos.paths_holding(self.documents, _FLAGS.__contains__, self.path)
@@ -58,22 +63,23 @@ def check(fields: Fields, readings: list[Reading], *, counted: bool) -> Results:
     for field in _sampled_fields(readings):
         if field.name in REQUIRED:
             yield from _required(field)
-        elif mapped := fields.mapped_as(field.name, click=field.is_click):
+        elif mapped := fields.mapped_as(
+            field.name, click=field.kind == "click", conversion=field.kind == "conversion"
+        ):
             optional.setdefault(mapped, []).append(field)
-        elif field.name == "campaign" and not field.had and (guess := field.guess()):
-            yield (
-                "warning",
-                f"{field.absence()}, so they count as `default`; {_mend(field.name, guess)}",
-            )
+        elif field.name in _WITHOUT and not field.had and (guess := field.guess()):
+            result = _WITHOUT[field.name]
+            yield "warning", f"{field.absence()}, so {result}; {_mend(field.name, guess)}"
     for setting, uses in optional.items():
         yield from (_ignore if uses[0].name == "ignore" else _optional)(setting, uses)
 
 
 def _sampled_fields(readings: list[Reading]) -> Iterator[_Field]:
     for reading in readings:
-        for kind, shape in reading.decoder.shapes.items():
-            for name, path in shape.fields.items() if kind in reading.documents else ():
-                yield _Field(name, path, "ad" not in shape.fields, reading, reading.documents[kind])
+        for kind, value in reading.kinds.items():
+            if documents := reading.documents.get(value):
+                for name, path in reading.decoder.shapes[value].fields.items():
+                    yield _Field(name, path, kind, reading, documents)
 
 
 def _required(field: _Field) -> Results:
@@ -94,8 +100,7 @@ def _optional(setting: str, uses: list[_Field]) -> Results:
         if len(lacking) == len(uses):
             yield "failed", f"{field.absence()}; {_mend(setting, field.guess())}"
         else:
-            default = "their records' timestamps" if field.name == "ts" else "campaign `default`"
-            yield "warning", f"{field.absence()}, so they get {default}"
+            yield "warning", f"{field.absence()}, so {(_WITHOUT | _DEFAULTS)[field.name]}"
 
 
 def _ignore(setting: str, uses: list[_Field]) -> Results:
@@ -114,11 +119,11 @@ def _ignore(setting: str, uses: list[_Field]) -> Results:
 
 
 def _kinds(fields: Fields, reading: Reading, *, counted: bool) -> Results:
-    """Clicks can be too rare to be in a sample, so their absence alone is no fault.
+    """Clicks and conversions can be too rare for a sample, so their absence alone is no fault.
 
     Nor is that of impressions, once some have been `counted`.
     """
-    ours = {"kind.impression": fields.impression_kind, "kind.click": fields.click_kind}
+    ours = {f"kind.{kind}": value for kind, value in reading.kinds.items()}
     unseen = {setting: kind for setting, kind in ours.items() if kind not in reading.documents}
     others = [kind for kind in reading.documents if kind is not None and kind not in ours.values()]
     documents = [document for some in reading.documents.values() for document in some]

@@ -7,6 +7,7 @@ from consumer.kafka.samples import Sampled
 from consumer.wire.documents import read_all
 from consumer.wire.events import Columns, Decoded, EventDecoder
 from consumer.wire.refusal import RefusalError
+from consumer.wire.shapes import Shape
 
 
 @dataclass
@@ -28,5 +29,20 @@ class Reading:
                 reading.documents.setdefault(decoder.kind_of(document), []).append(document)
         return reading
 
-    def columns(self, *, clicks: bool) -> Columns | None:
-        return next((each for each in self.decoded.columns if (each.ads is None) == clicks), None)
+    def columns(self, kind: str) -> Columns | None:
+        return next((each for each in self.decoded.columns if event_kind(each) == kind), None)
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """Each kind of event that the topic may hold, and the value of the kind field for it."""
+        return {_shape_kind(shape): value for value, shape in self.decoder.shapes.items()}
+
+
+def event_kind(columns: Columns) -> str:
+    return "conversion" if columns.purchases else "click" if columns.ads is None else "impression"
+
+
+def _shape_kind(shape: Shape) -> str:
+    if "order" in shape.fields:
+        return "conversion"
+    return "impression" if "ad" in shape.fields else "click"

@@ -8,6 +8,7 @@ from math import isnan
 from consumer.campaigns import DEFAULT_CAMPAIGN, Campaign
 from consumer.doctor import clicks, selections
 from consumer.doctor.findings import Results
+from consumer.doctor.readings import event_kind
 from consumer.doctor.selections import Shown
 from consumer.doctor.typos import closest_name
 from consumer.errors import RegistryUnavailableError
@@ -56,7 +57,7 @@ def _sampled(settings: Settings, samples: dict[str, list[Sampled]]) -> tuple[Sho
             for columns in decoder.decode([each.value for each in records]).columns:
                 for campaign, ad in columns.ads or ():
                     shown[DEFAULT_CAMPAIGN if campaign is None else str(campaign)][str(ad)] += 1
-                if columns.ads is None:
+                if event_kind(columns) == "click":
                     times = zip(columns.rows, columns.ts_ms, strict=True)
                     clicked_ms += [records[row].stamp_ms if isnan(ms) else ms for row, ms in times]
     return shown, clicked_ms

@@ -36,7 +36,7 @@ def sampled_visits(
     with suppress(RegistryUnavailableError):  # The check of events reports that.
         for topic, decoder in decoders(settings).items():
             reading = Reading.of(topic, samples.get(topic, []), decoder)
-            if not (shown := reading.columns(clicks=False)):
+            if not (shown := reading.columns("impression")):
                 continue
             own = [reading.records[row] for row in shown.rows]
             records = read_all([each.value for each in own], decoder.schemas)

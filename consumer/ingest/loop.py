@@ -36,7 +36,7 @@ def ingest(settings: Settings, recorder: Recorder, stop: threading.Event) -> Non
     # These two raise now, before the group is joined, if an extra that they need is missing.
     source_type(settings)
     decoders(settings)
-    record_zeros(recorder)
+    record_zeros(recorder, conversions=bool(settings.conversions_topics))
     recorder.add(catalogue.SKIPPED, 0)
     store = Store(settings)
     stalls = Stalls(settings, store)

@@ -25,6 +25,7 @@ OUTCOMES = (
     ("any", "ignored"),
     ("any", "dead_letter"),
 )
+CONVERSION_OUTCOMES = "counted", "duplicate", "late", "unmatched", "reset"
 REASONS = (
     "empty",
     "not_json",
@@ -41,10 +42,12 @@ REASONS = (
 )
 
 
-def record_zeros(recorder: Recorder) -> None:
+def record_zeros(recorder: Recorder, *, conversions: bool) -> None:
     """A counter that first appears above 0 hides that first rise from `rate()`."""
     for labels in OUTCOMES:
         recorder.add(catalogue.EVENTS, 0, *labels)
+    for outcome in CONVERSION_OUTCOMES if conversions else ():
+        recorder.add(catalogue.EVENTS, 0, "conversion", outcome)
     for reason in REASONS:
         recorder.add(catalogue.DEAD_LETTERS, 0, reason)
     recorder.add(catalogue.REBALANCES, 0)
@@ -56,6 +59,10 @@ def record_receipt(recorder: Recorder, receipt: Receipt) -> None:
     outcomes["click", "counted"] = sum(gains[2::3])
     outcomes["click", "reset"] = len(receipt.delays_ms) - outcomes["click", "counted"]
     recorder.add_gains(gains)
+    if orders := receipt.orders:
+        pairs = zip(orders[::3], orders[1::3], strict=True)
+        recorder.add_orders([each for pair in pairs if pair[0] for each in pair])
+        recorder.observe_all(catalogue.CONVERSION_DELAY, np.maximum(orders[2::3], 0.0))
     for labels, count in outcomes.items():
         if count:
             recorder.add(catalogue.EVENTS, count, *labels)

@@ -20,6 +20,7 @@ from consumer import limits
 from consumer.campaigns import Campaign
 from consumer.errors import AdleverError
 from consumer.ledger.names import campaign_and_ad
+from consumer.ledger.orders import UNITS
 from consumer.metrics import catalogue
 from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
@@ -37,16 +38,19 @@ IDLE_S = 3600.0
 class Board:
     """A Prometheus collector. Safe to share between threads."""
 
-    def __init__(self, store: Store, max_ads: int, *, counting: bool) -> None:
+    def __init__(
+        self, store: Store, max_ads: int, *, counting: bool, conversions: bool = False
+    ) -> None:
         self._store = store
         self._reader, self._reading = Reader(store), threading.Lock()
         self._audiences = Audiences()
         self._max_ads = max_ads
-        self._counting = counting
+        self._counting, self._conversions = counting, conversions
         self._lock = threading.Lock()
         self._values: dict[Series, float] = defaultdict(float)
         self._histograms: dict[str, list[float]] = {}
         self._ads: dict[tuple[str, str], list[int]] = {}
+        """Impressions, clicks, conversions, and their value in `UNITS`."""
         self._by_tally: dict[bytes, list[int]] = {}
         """The same totals, by the names that reports use."""
         self._campaigns: set[str] = set()
@@ -57,7 +61,7 @@ class Board:
         self._listed_s = -_LISTING_AGE_S
 
     def merge(self, report: Report) -> None:
-        new = set(report.gains[::3]).difference(self._by_tally)
+        new = set(report.gains[::3] + report.orders[::2]).difference(self._by_tally)
         if new and self._own_series + len(new) > self._max_ads // 2:
             self._refresh_listed()
         with self._lock:
@@ -71,10 +75,13 @@ class Board:
                 self._by_tally.clear()
             flat = iter(report.gains)
             for tally, impressions, clicks in zip(flat, flat, flat, strict=True):
-                if (total := self._by_tally.get(tally)) is None:
-                    total = self._by_tally[tally] = self._totals_of(*campaign_and_ad(tally))
+                total = self._by_tally.get(tally) or self._add_tally(tally)
                 total[0] += impressions
                 total[1] += clicks
+            for tally, units in zip(report.orders[::2], report.orders[1::2], strict=True):
+                total = self._by_tally.get(tally) or self._add_tally(tally)
+                total[2] += 1
+                total[3] += units
 
     def add(self, metric: Metric, amount: float, *labels: str) -> None:
         with self._lock:
@@ -95,12 +102,15 @@ class Board:
         with self._lock:
             for (name, labels), value in self._values.items():
                 families[name].add_metric(labels, value)
-            for labels, (impressions, clicks) in self._ads.items():
+            for labels, (impressions, clicks, conversions, units) in self._ads.items():
                 families[catalogue.IMPRESSIONS.name].add_metric(labels, impressions)
                 families[catalogue.CLICKS.name].add_metric(labels, clicks)
+                if self._conversions:
+                    families[catalogue.CONVERSIONS.name].add_metric(labels, conversions)
+                    families[catalogue.CONVERSION_VALUE.name].add_metric(labels, units / UNITS)
             histograms = dict(self._histograms)
         for metric in catalogue.ALL:
-            if metric.buckets:
+            if metric.buckets and (self._conversions or metric is not catalogue.CONVERSION_DELAY):
                 *counts, total = histograms.get(metric.name, [0] * (len(metric.buckets) + 2))
                 bounds = [*map(floatToGoString, metric.buckets), "+Inf"]
                 buckets = list(zip(bounds, accumulate(counts), strict=True))
@@ -141,6 +151,9 @@ class Board:
         self._marked = {labels: [*totals] for labels, totals in self._ads.items() if labels[1]}
         self._marked_s = time.monotonic()
 
+    def _add_tally(self, tally: bytes) -> list[int]:
+        return self._by_tally.setdefault(tally, self._totals_of(*campaign_and_ad(tally)))
+
     def _totals_of(self, campaign: str, ad: str) -> list[int]:
         """Half of the series are kept for listed ads, so that junk names cannot take them all."""
         if (campaign, ad) not in self._ads:
@@ -156,7 +169,7 @@ class Board:
                 ad = _OTHERS
             else:
                 campaign = ad = _OTHERS
-        return self._ads.setdefault((campaign, ad), [0, 0])
+        return self._ads.setdefault((campaign, ad), [0, 0, 0, 0])
 
     def _refresh_listed(self) -> None:
         if time.monotonic() > self._listed_s + _LISTING_AGE_S:

@@ -29,6 +29,8 @@ _VALUE = ("campaign", "feature", "value")
 # What this worker did. These add up over replicas.
 IMPRESSIONS = _counter("impressions", "Impressions that this worker counted.", *_AD)
 CLICKS = _counter("clicks", "Clicks that this worker credited.", *_AD)
+CONVERSIONS = _counter("conversions", "Conversions that this worker credited.", *_AD)
+CONVERSION_VALUE = _counter("conversion_value", "The value of those conversions.", *_AD)
 EVENTS = _counter("events", "Events by what became of them.", "kind", "outcome")
 DEAD_LETTERS = _counter("dead_letters", "Records sent to the dead-letter topic.", "reason")
 MAPPED_FIELDS = _counter(
@@ -44,6 +46,11 @@ CLICK_DELAY = _histogram(
     "click_delay",
     "From an impression's ts to its click's.",
     *(0.1, 0.5, 1, 2, 5, 10, 30, 60, 300, 900, 3600, 21_600, 86_400),
+)
+CONVERSION_DELAY = _histogram(
+    "conversion_delay",
+    "From an impression's ts to its conversion's.",
+    *(60, 300, 900, 3600, 21_600, *(86_400 * days for days in (1, 2, 4, 7, 14, 30, 90))),
 )
 SELECTIONS = _counter("selections", "Selections served.", "campaign")
 SELECTION_ERRORS = _counter("selection_errors", "Requests that were refused or shed.", "code")
@@ -70,6 +77,13 @@ REWARD_RATE_HIGH = _gauge("reward_rate_high", "Upper end of the rate's 95% inter
 TRAFFIC_SHARE = _gauge("traffic_share", "The chance that an active ad is selected now.", *_AD)
 CHANCE_OF_BEST = _gauge("chance_of_best", "The chance that an active ad has the best rate.", *_AD)
 CAMPAIGN_REWARD_RATE = _gauge("campaign_reward_rate", "Over all of its ads.", "campaign")
+CONVERSION_RATE = _gauge("conversion_rate", "Conversions over impressions, since the reset.", *_AD)
+CONVERSION_VALUE_RATE = _gauge("conversion_value_rate", "Their value over impressions.", *_AD)
+CAMPAIGN_CONVERSIONS_PER_CLICK = _gauge(
+    "campaign_conversions_per_click", "Over all of its ads.", "campaign"
+)
+CAMPAIGN_CONVERSIONS = _gauge("campaign_conversions", "Since the last reset.", "campaign")
+CAMPAIGN_CONVERSION_VALUE = _gauge("campaign_conversion_value", "Their value.", "campaign")
 LIFT = _gauge("lift", "Gain in reward rate over the holdout: 0.2 is 20% more.", "campaign")
 LIFT_LOW = _gauge("lift_low", "Lower end of the lift's always-valid interval.", "campaign")
 LIFT_HIGH = _gauge("lift_high", "Upper end of the lift's always-valid interval.", "campaign")
@@ -103,6 +117,10 @@ LAG_SECONDS = _gauge("lag_seconds", "How long those have waited, at most.", "top
 ALARM = _gauge("alarm", "1 while counts are stuck or not exact, for this cause.", "cause")
 JOIN_ENTRIES = _gauge("join_entries", "Impressions and waiting clicks in the join.")
 JOIN_WAITING = _gauge("join_waiting_clicks", "Clicks that wait for their impression.")
+JOIN_CLICKED = _gauge("join_clicked_ids", "Clicked impressions that may still earn a conversion.")
+JOIN_WAITING_CONVERSIONS = _gauge(
+    "join_waiting_conversions", "Conversions that wait for a clicked impression."
+)
 JOIN_BYTES = _gauge("join_bytes", "Redis's estimate of the join's memory.")
 REDIS_USED = _gauge("redis_used_bytes", "Memory in use on the shard's node.", "shard")
 REDIS_MAX = _gauge("redis_max_bytes", "maxmemory of the shard's node, or 0 for none.", "shard")

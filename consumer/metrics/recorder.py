@@ -36,6 +36,8 @@ class Report:
     """The count in each bucket and above the last, and then the sum."""
     gains: list[Any] = field(default_factory=list)
     """Flat triples: tally name, impressions, clicks."""
+    orders: list[Any] = field(default_factory=list)
+    """Flat pairs, one for each conversion: tally name, value in `orders.UNITS`."""
     trouble: str | None = "starting"
     """Why the role is not ready."""
     stalled_s: float = 0
@@ -69,6 +71,10 @@ class Recorder:
     def add_gains(self, gains: list[Any]) -> None:
         with self._lock:
             self._report.gains += gains
+
+    def add_orders(self, orders: list[Any]) -> None:
+        with self._lock:
+            self._report.orders += orders
 
     def observe(self, metric: Metric, value: float, times: int) -> None:
         with self._lock:

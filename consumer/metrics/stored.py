@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from consumer.campaigns import Campaign
+from consumer.ledger.orders import UNITS
 from consumer.metrics import catalogue
 from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
@@ -43,6 +44,8 @@ def _of_campaigns(campaigns: dict[str, Counts]) -> Iterator[_Reading]:
     for name, counts in campaigns.items():
         if impressions := counts.impressions.sum():
             yield catalogue.CAMPAIGN_REWARD_RATE, (name,), counts.clicks.sum() / impressions
+        if counts.sales:
+            yield from _of_sales(name, counts)
         _, latest, gained = proof_of(counts)
         if gained:
             yield catalogue.CLICKS_GAINED, (name,), gained.estimate
@@ -52,6 +55,14 @@ def _of_campaigns(campaigns: dict[str, Counts]) -> Iterator[_Reading]:
             yield catalogue.LIFT, (name,), lift.estimate
             yield catalogue.LIFT_LOW, (name,), lift.low
             yield catalogue.LIFT_HIGH, (name,), lift.high
+
+
+def _of_sales(name: str, counts: Counts) -> Iterator[_Reading]:
+    conversions, clicks = int(counts.conversions.sum()), counts.clicks.sum()
+    yield catalogue.CAMPAIGN_CONVERSIONS, (name,), conversions
+    yield catalogue.CAMPAIGN_CONVERSION_VALUE, (name,), sum(counts.value.tolist()) / UNITS
+    if clicks:
+        yield catalogue.CAMPAIGN_CONVERSIONS_PER_CLICK, (name,), conversions / clicks
 
 
 def _of_ads(campaigns: dict[str, Counts], audiences: Audiences, max_ads: int) -> Iterator[_Reading]:
@@ -70,6 +81,10 @@ def _of_ads(campaigns: dict[str, Counts], audiences: Audiences, max_ads: int) ->
                 yield catalogue.REWARD_RATE_HIGH, labels, each.high
                 yield catalogue.TRAFFIC_SHARE, labels, each.share
                 yield catalogue.CHANCE_OF_BEST, labels, each.chance_of_best
+                if counts.sales and (shown := each.impressions):
+                    row = counts.index.row_of[each.ad]
+                    yield catalogue.CONVERSION_RATE, labels, counts.conversions[row] / shown
+                    yield catalogue.CONVERSION_VALUE_RATE, labels, counts.value[row] / UNITS / shown
     yield catalogue.ADS_LEFT_OUT, (), left_out
 
 
@@ -102,6 +117,9 @@ def _of_shards(store: Store) -> Iterator[_Reading]:
     states = [shard.state() for shard in shards]
     yield catalogue.JOIN_ENTRIES, (), sum(state.entries for state in states)
     yield catalogue.JOIN_WAITING, (), sum(state.waiting for state in states)
+    if (layout := store.layout()) and layout.conversions_topic:
+        yield catalogue.JOIN_CLICKED, (), sum(state.clicked_entries for state in states)
+        yield catalogue.JOIN_WAITING_CONVERSIONS, (), sum(each.pending_entries for each in states)
     # A managed Redis may withhold any of these. The gauge is then absent, as 0 would be false.
     sizes = [size for shard in shards if (size := shard.join_bytes()) is not None]
     yield catalogue.JOIN_BYTES, (), sum(sizes) if len(sizes) == len(shards) else None

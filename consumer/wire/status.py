@@ -12,6 +12,8 @@ class Status(Struct):
     """Its ADLEVER_FIELDS, with the defaults."""
     counted_clicks: int = 0
     unmatched_clicks: int = 0
-    """These two are since it started."""
+    counted_conversions: int = 0
+    lost_conversions: int = 0
+    """Those that were late or unmatched. These four are since it started."""
     requests_redis: str | None = None
     """The address in its ADLEVER_REQUESTS_REDIS_URL."""

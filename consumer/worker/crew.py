@@ -36,7 +36,12 @@ class Crew:
         self._roles: list[Role] = []
         self._phase: str | None = "starting"
         store = Store(settings, _SCRAPE_TIMEOUT_S)
-        self._board = Board(store, settings.metrics_ads, counting=role != "serve")
+        self._board = Board(
+            store,
+            settings.metrics_ads,
+            counting=role != "serve",
+            conversions=bool(settings.conversions_topics),
+        )
         self._board.set(catalogue.BUILD, 1, version("adlever"), settings.kafka_client, role)
         checks: dict[str, Check] = {"/healthz": self._stuck, "/readyz": self._troubles}
         checks |= {f"/readyz/{name}": partial(self._trouble_of, name) for name in self._names}
@@ -83,12 +88,17 @@ class Crew:
         return {role: troubles.get(role, troubles.get("worker"))}
 
     def _status(self) -> Status:
+        def events(*labels: str) -> int:
+            return int(self._board.value(catalogue.EVENTS, *labels))
+
         name = f"{socket.gethostname()}:{self._settings.http[1]}"
         return Status(
             name,
             {role: self._trouble_of(role)[role] for role in self._names},
             self._settings.fields.pairs(),
-            counted_clicks=int(self._board.value(catalogue.EVENTS, "click", "counted")),
-            unmatched_clicks=int(self._board.value(catalogue.EVENTS, "click", "unmatched")),
+            counted_clicks=events("click", "counted"),
+            unmatched_clicks=events("click", "unmatched"),
+            counted_conversions=events("conversion", "counted"),
+            lost_conversions=events("conversion", "late") + events("conversion", "unmatched"),
             requests_redis=str(self._settings.requests_redis_url or "") or None,
         )

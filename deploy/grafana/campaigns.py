@@ -24,7 +24,12 @@ def campaigns() -> Dashboard:
         .with_variable(ads)
         .with_variable(variable("feature", "Feature", f"adlever_feature_importance{{{_CAMPAIGN}}}"))
     )
-    sections = {"Campaign": _campaign(), "Ads": _ads(), "Visitors": _visitors()}
+    sections = {
+        "Campaign": _campaign(),
+        "Ads": _ads(),
+        "Conversions": _conversions(),
+        "Visitors": _visitors(),
+    }
     for title, panels in sections.items():
         dashboard.with_row(Row(title))
         for panel in panels:
@@ -143,6 +148,34 @@ def _ads() -> list:
             {"{{ad}}": _naming_others(f"{clicks} / ({impressions} > 0)")},
         ).interval("1m"),
     ]
+
+
+def _conversions() -> list:
+    count, value, per_click = (
+        f"max(adlever_campaign_{name}{{{_CAMPAIGN}}})"
+        for name in ("conversions", "conversion_value", "conversions_per_click")
+    )
+    rate, value_rate = (
+        f"max by (ad) (adlever_{name}_rate{{{_ADS}}})"
+        for name in ("conversion", "conversion_value")
+    )
+    hourly, hourly_value = (
+        _naming_others(f"3600 * sum by (ad) (rate(adlever_{name}_total{{{_ADS}}}[1h]))")
+        for name in ("conversions", "conversion_value")
+    )
+    since = "Over all ads, since the last reset."
+    by_ad = "Since the last reset. A new ad's is low until its conversions have had time to come."
+    counted = "In the hour before, by when they were counted."
+    panels = [
+        number("Conversions", since, "locale", count).span(8),
+        number("Value", since, "locale", value).span(8),
+        number("Conversions per click", since, "percentunit", per_click).span(8),
+        lines("Conversions per impression", by_ad, "percentunit", {"{{ad}}": rate}),
+        lines("Value per impression", by_ad, "short", {"{{ad}}": value_rate}),
+        lines("Conversions an hour", counted, "short", {"{{ad}}": hourly}, stacked=True),
+        lines("Value an hour", counted, "short", {"{{ad}}": hourly_value}, stacked=True),
+    ]
+    return [panel.no_value("Needs ADLEVER_CONVERSIONS_TOPIC") for panel in panels]
 
 
 def _visitors() -> list:

@@ -82,6 +82,21 @@ def _counting() -> list:
                 "clicks that wait for their impression": f"max({_series('join_waiting_clicks')})",
             },
         ),
+        lines(
+            "Conversion delay",
+            "From an impression to its conversion. None past ADLEVER_CONVERSION_WINDOW is seen.",
+            "s",
+            _quantiles("conversion_delay"),
+        ).no_value("Needs ADLEVER_CONVERSIONS_TOPIC"),
+        lines(
+            "Join of conversions",
+            "What Redis remembers for the length of the conversion window.",
+            "short",
+            {
+                "clicked impressions": f"max({_series('join_clicked_ids')})",
+                "conversions that wait for a click": f"max({_series('join_waiting_conversions')})",
+            },
+        ).no_value("Needs ADLEVER_CONVERSIONS_TOPIC"),
     ]
 
 
@@ -122,7 +137,7 @@ def _serving() -> list:
         ).no_value("Needs ADLEVER_API"),
         lines(
             "HTTP API events",
-            "Impressions and clicks that came through the API, and that Kafka acknowledged.",
+            "Events that came through the API, and that Kafka acknowledged.",
             "cps",
             {"{{kind}}": f"sum by (kind) ({_rate('api_events_total')})"},
             stacked=True,

@@ -232,3 +232,62 @@ groups:
         annotations:
           summary: "Campaign {{ $labels.campaign }} earns under half of the past day's reward rate."
           runbook_url: docs/runbook.md#adleverrewardratecollapsed
+
+  # Conversions are rare and slow, and may come in a nightly batch, so these rules look at a day.
+  - name: adlever-conversions
+    rules:
+      - record: job_campaign:adlever_conversions:rate5m
+        expr: sum by (job, namespace, store, campaign) (rate(adlever_conversions_total[5m]))
+
+      - record: job_campaign:adlever_conversion_value:rate5m
+        expr: sum by (job, namespace, store, campaign) (rate(adlever_conversion_value_total[5m]))
+
+      - alert: AdleverConversionsStopped
+        expr: |
+          avg_over_time(job_campaign:adlever_clicks:rate5m[1d]) * 86400
+            * max by (job, namespace, store, campaign) (adlever_campaign_conversions_per_click) > 20
+          and max_over_time(job_campaign:adlever_conversions:rate5m[1d]) == 0
+          and job_campaign:adlever_conversions:rate5m offset 1d
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Campaign {{ $labels.campaign }} has clicks, but no conversion for a day."
+          runbook_url: docs/runbook.md#adleverconversionsstopped
+
+      # The rule above needs a rate to expect conversions by. Some campaigns rightly have none.
+      - alert: AdleverNoConversionEver
+        expr: |
+          max by (job, namespace, store) (adlever_join_clicked_ids offset 1d) > 1000
+          and max by (job, namespace, store) (adlever_campaign_conversions) == 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Conversions are on and clicks come, but no campaign has a conversion.
+          runbook_url: docs/runbook.md#adlevernoconversionever
+
+      # One that matches nothing waits for a whole window, so those that wait count too.
+      # A shop may well send every order, and not only those that follow a click.
+      - alert: AdleverConversionsUnmatched
+        expr: |
+          sum by (job, namespace, store) (
+            increase(adlever_events_total{kind="conversion", outcome=~"unmatched|late"}[6h])
+          ) + max by (job, namespace, store) (delta(adlever_join_waiting_conversions[6h])) > 50
+          > 20 * sum by (job, namespace, store) (
+            increase(adlever_events_total{kind="conversion", outcome="counted"}[6h])
+          )
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Over 95% of conversions find no clicked impression.
+          runbook_url: docs/runbook.md#adleverconversionsunmatched
+
+      - alert: AdleverValueStopped
+        expr: |
+          avg_over_time(job_campaign:adlever_conversions:rate5m[1d]) * 86400 > 20
+          and max_over_time(job_campaign:adlever_conversion_value:rate5m[1d]) == 0
+          and max_over_time(job_campaign:adlever_conversion_value:rate5m[7d]) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "The conversions of {{ $labels.campaign }} have had no value for a day."
+          runbook_url: docs/runbook.md#adlevervaluestopped

@@ -159,6 +159,35 @@ QUIET = {
 }
 
 
+SALES_HEALTHY = {
+    'clicks_total{campaign="home",ad="a"}': 20,
+    'conversions_total{campaign="home",ad="a"}': 0.2,
+    'conversion_value_total{campaign="home",ad="a"}': 10,
+    'campaign_conversions_per_click{campaign="home"}': 0.01,
+    'campaign_conversions{campaign="home"}': 500,
+    'clicks_total{campaign="rare",ad="a"}': 0.1,
+    'conversions_total{campaign="rare",ad="a"}': 0,
+    'campaign_conversions_per_click{campaign="rare"}': 0.01,
+    'conversions_total{campaign="leads",ad="a"}': 0.2,
+    'conversion_value_total{campaign="leads",ad="a"}': 0,
+    'events_total{kind="conversion",outcome="counted"}': 0.4,
+    'events_total{kind="conversion",outcome="unmatched"}': 2,
+    'events_total{kind="conversion",outcome="late"}': 0,
+    "join_waiting_conversions": 0,
+    "join_clicked_ids": 50_000,
+}
+SALES_HOURS = 26
+NONE_COUNTED = {'events_total{kind="conversion",outcome="counted"': 0}
+
+# The hours until it fires, what changes, and the labels that it fires with.
+SALES_FIRING = {
+    "ConversionsStopped": (26, {"conversion": 0}, {"campaign": "home"}),
+    "NoConversionEver": (2, {"campaign_conversions{": 0}, {}),
+    "ConversionsUnmatched": (8, NONE_COUNTED, {}),
+    "ValueStopped": (26, {"conversion_value": 0}, {"campaign": "home"}),
+}
+
+
 def alerts():
     groups = yaml.safe_load(RULES.read_text())["groups"]
     return {rule["alert"]: rule for group in groups for rule in group["rules"] if "alert" in rule}
@@ -168,28 +197,28 @@ def written(labels):
     return ",".join(f'{name}="{value}"' for name, value in labels.items())
 
 
-def series(target, name, changes):
+def series(target, name, changes, healthy=HEALTHY, minutes=HEALTHY_MINUTES):
     """`changes` maps the start of a series' name to what it becomes."""
-    before = HEALTHY[name]
+    before = healthy[name]
     after = next((value for start, value in changes.items() if name.startswith(start)), before)
     metric, _, labels = name.rstrip("}").partition("{")
-    if metric.endswith(("_total", "_count", "_impressions")):
-        values = f"0+{before}x{HEALTHY_MINUTES} "
-        later = after is not GONE and f"{before * HEALTHY_MINUTES + after}+{after}x120"
+    if metric.endswith(("_total", "_count", "_impressions", "waiting_conversions")):
+        values = f"0+{before}x{minutes} "
+        later = after is not GONE and f"{before * minutes + after}+{after}x{minutes}"
     else:
-        values, later = f"{before}+0x{HEALTHY_MINUTES} ", f"{after}+0x120"
+        values, later = f"{before}+0x{minutes} ", f"{after}+0x{minutes}"
     values += "stale" if after is GONE else later
     return {"series": f"adlever_{metric}{{{written(target)},{labels}}}", "values": values}
 
 
-def inputs(changes, deployment=DEPLOYMENT):
+def inputs(changes, deployment=DEPLOYMENT, healthy=HEALTHY, minutes=HEALTHY_MINUTES):
     """Workers `a` and `b`, and for each label a deployment that differs in that label alone."""
     targets = [deployment | {"instance": worker} for worker in "ab"]
     targets += [deployment | {label: "other", "instance": f"other {label}"} for label in deployment]
     return [
-        series(target, name, changes.get(target["instance"], {}))
+        series(target, name, changes.get(target["instance"], {}), healthy, minutes)
         for target in targets
-        for name in HEALTHY
+        for name in healthy
     ]
 
 
@@ -207,9 +236,10 @@ def firing_at(minute, expected, deployment=DEPLOYMENT):
     return {"expr": query, "eval_time": f"{minute}m", "exp_samples": samples}
 
 
-def promtool(folder, input_series, *checks):
+def promtool(folder, input_series, *checks, rules=RULES, every="1m"):
     test = {"interval": "1m", "input_series": input_series, "promql_expr_test": checks}
-    (folder / "test.yml").write_text(json.dumps({"rule_files": [str(RULES)], "tests": [test]}))
+    whole = {"rule_files": [str(rules)], "evaluation_interval": every, "tests": [test]}
+    (folder / "test.yml").write_text(json.dumps(whole))
     assert "SUCCESS" in run(require("promtool"), "test", "rules", folder / "test.yml")
 
 
@@ -232,12 +262,39 @@ def test_ordinary_life_alerts_nobody(tmp_path, change):
     promtool(tmp_path, inputs(QUIET[change]), quiet_until(2 * HEALTHY_MINUTES))
 
 
+def two_days(folder, changes, *checks):
+    """Only the rules that these series feed, and seldom, as the days take long to work through."""
+    groups = yaml.safe_load(RULES.read_text())["groups"]
+    clicks = [r for each in groups for r in each["rules"] if "_clicks:" in r.get("record", "")]
+    rules = clicks + next(each for each in groups if "conversions" in each["name"])["rules"]
+    (folder / "rules.yml").write_text(json.dumps({"groups": [{"name": "own", "rules": rules}]}))
+    given = inputs(both(changes), healthy=SALES_HEALTHY, minutes=60 * SALES_HOURS)
+    promtool(folder, given, *checks, rules=folder / "rules.yml", every="5m")
+
+
+@pytest.mark.parametrize("alert", SALES_FIRING)
+def test_quiet_for_a_day_and_then_an_alert_on_conversions_fires(tmp_path, alert):
+    hours, changes, labels = SALES_FIRING[alert]
+    firing = firing_at(60 * (SALES_HOURS + hours), {alert: labels})
+    two_days(tmp_path, changes, quiet_until(60 * SALES_HOURS), firing)
+
+
+def test_conversions_that_still_wait_are_seen_to_match_nothing(tmp_path):
+    changes = {"events_total": 0, "join_waiting": 2}
+    two_days(tmp_path, changes, firing_at(60 * (SALES_HOURS + 8), {"ConversionsUnmatched": {}}))
+
+
+def test_a_shop_that_closes_alerts_nobody(tmp_path):
+    changes = dict.fromkeys(["clicks", "conversion", "events"], 0)
+    two_days(tmp_path, changes, quiet_until(2 * 60 * SALES_HOURS))
+
+
 def test_a_deployment_that_was_never_seen_is_absent(tmp_path):
     promtool(tmp_path, [], firing_at(9, {}), firing_at(11, {"Absent": {}}, deployment={}))
 
 
 def test_every_alert_has_a_case():
-    tested = {"Absent"}.union(*(expected for _, _, expected in FIRING.values()))
+    tested = {"Absent", *SALES_FIRING}.union(*(expected for _, _, expected in FIRING.values()))
     assert {f"Adlever{name}" for name in tested} == alerts().keys()
 
 
@@ -260,7 +317,7 @@ def test_the_runbook_covers_every_cause_that_an_alert_can_name(runbook):
     ] == []
 
 
-@pytest.mark.parametrize("page", ["runbook", "deploying", "integrating", "metrics"])
+@pytest.mark.parametrize("page", ["runbook", "deploying", "integrating", "metrics", "conversions"])
 def test_the_docs_name_only_commands_and_flags_that_exist(page):
     lines = re.findall(r"(?:`|^)adlever ([^`\n#]+)", (ROOT / f"docs/{page}.md").read_text(), re.M)
     assert lines

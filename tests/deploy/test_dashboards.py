@@ -18,6 +18,7 @@ from tests.deploy.prometheus import JOB, Prometheus
 DEPLOYMENT = "job=`${job:raw}`, namespace=`${namespace:raw}`, store=`${store:raw}`"
 LIKED = {'a "phone"': "a", "<tv>": "b"}
 SHOP_IMPRESSIONS, SHOP_CLICKS = 800, 120
+ORDERS = [{"id": f"<tv>b{n}", "value": 12.5} for n in range(10)]
 
 
 @dataclass
@@ -38,9 +39,10 @@ class Live:
 def live(request, compose, env, start_worker, tmp_path):
     """What compose.yaml starts, by its own commands, with faster traffic and a mapped field.
 
-    A second campaign has features, and its events come through the API.
+    A second campaign has features and conversions, and its events come through the API.
     """
     env = env | {"ADLEVER_FIELDS": "campaign=slot"}
+    env["ADLEVER_CONVERSIONS_TOPIC"] = f"{env['ADLEVER_NAMESPACE']}-sales"
     adlever(env, *compose["topics"]["command"])
     campaign = compose["demo-campaign"]
     adlever(env, *campaign["command"][:-1], campaign["volumes"][0]["source"])
@@ -56,7 +58,14 @@ def live(request, compose, env, start_worker, tmp_path):
             worker.wait_until_ready()
         replay = stack.enter_context(Process("The replay", command, tmp_path / "replay.log", env))
         visit_the_shop(Api.of(workers[-1]))
+        eventually(lambda: check_counting_is_scraped(prometheus))
+        Api.of(workers[-1]).post("/v1/events", {"conversions": ORDERS}, 200)
         yield Live(request.param, workers, prometheus, replay)
+
+
+def check_counting_is_scraped(prometheus):
+    """A rate shows only what is counted after the first scrape."""
+    assert len(prometheus.now('adlever_conversions_total{campaign="shop", ad="b"}')) == 2
 
 
 def visit_the_shop(api):
@@ -164,7 +173,18 @@ def check_the_shop(live):
     assert {key for key in best if best[key] > 0.9} == {(ad, by) for by, ad in LIKED.items()}
     assert live.shown("Which features matter", campaign="shop")["device",] > 0.1
     events = live.shown("HTTP API events", as_total=True)
-    assert events == {("impression",): SHOP_IMPRESSIONS, ("click",): SHOP_CLICKS}
+    assert events == {
+        ("impression",): SHOP_IMPRESSIONS,
+        ("click",): SHOP_CLICKS,
+        ("conversion",): 10,
+    }
+    assert live.shown("Conversions", campaign="shop") == {(): 10}
+    assert live.shown("Value", campaign="shop") == {(): 125}
+    assert live.shown("Conversions per click", campaign="shop") == {(): 10 / SHOP_CLICKS}
+    assert live.shown("Value per impression", campaign="shop") == {("a",): 0, ("b",): 125 / 400}
+    assert live.shown("Value an hour", campaign="shop")["b",] > 0
+    assert live.prometheus.now("sum(adlever_conversion_value_total)") == {(): 125}
+    assert live.shown("Events by outcome", as_total=True)["conversion", "counted"] == 10
 
 
 def check_replicas_are_not_multiplied(live):

@@ -202,6 +202,7 @@ def limited(broker, kafka_login, redis_server):
     """The variables of a user with no rights yet, and its ACLs."""
     login = kafka_login("SASL_PLAINTEXT", "PLAIN") | {"ADLEVER_KAFKA_USERNAME": LIMITED_USER}
     env = with_campaign(redis_server.settings | login)
+    env["ADLEVER_CONVERSIONS_TOPIC"] = f"{env['ADLEVER_NAMESPACE']}-sales"
     return env, Acls(broker, env)
 
 
@@ -214,7 +215,7 @@ def test_the_documented_acls_are_enough_and_losing_one_loses_nothing(
     adlever, topic = Adlever(env), env["ADLEVER_IMPRESSIONS_TOPIC"]
     write = f"Write on topic {env['ADLEVER_DEAD_LETTERS_TOPIC']}"
     acls.grant(*acls.documented["worker"], *acls.documented["init"])
-    assert len(adlever.json("init", "--partitions", "1")["created"]) == 3
+    assert len(adlever.json("init", "--partitions", "1")["created"]) == 4
     for acl in acls.documented["init"]:
         acls.revoke(acl)
     acls.revoke(write)
@@ -242,13 +243,13 @@ def test_each_documented_acl_is_needed_and_named(may_describe, limited, broker):
     create_topics(Settings.load(env | {"ADLEVER_KAFKA_USERNAME": USER}), partitions=1)
     if may_describe:
         acls.grant(*(re.sub(r"^\w+", "Describe", acl) for acl in needed))
-    assert len(needed) == 4
+    assert len(needed) == 5
     for granted, acl in enumerate(needed):
         for message in (adlever("init", code=1).output, failed_checks(adlever)["kafka"]):
             assert [each for each in needed if each in message] == needed[granted:]
             assert "already there" not in message
         acls.grant(acl)
-    assert adlever("init").output.count("already there") == 3
+    assert adlever("init").output.count("already there") == 4
 
 
 def test_init_names_the_right_to_create(limited):
@@ -279,7 +280,8 @@ def test_the_api_needs_only_write_on_the_event_topics_and_names_it(limited, star
     worker = start_worker(with_api(env, ADLEVER_LOG_LEVEL="debug"), "serve")
     api, shown = Api.of(worker), impressions("red", 1)
     needed = [
-        f"Write on topic {env[f'ADLEVER_{kind}_TOPIC']}" for kind in ("IMPRESSIONS", "CLICKS")
+        f"Write on topic {env[f'ADLEVER_{kind}_TOPIC']}"
+        for kind in ("IMPRESSIONS", "CLICKS", "CONVERSIONS")
     ]
     for acl in needed:
         eventually(f"{acl} to be named", lambda acl=acl: acl in str(report().json))
