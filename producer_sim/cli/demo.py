@@ -13,7 +13,7 @@ from consumer.terminal import json_option, note
 from producer_sim.cli.file_options import features_option, file_options
 from producer_sim.cli.replay import file_argument, play_and_tell, playable, read_by, source_name
 from producer_sim.cli.serving import apache_kafka_option, interrupt_on_signals, keep_checking
-from producer_sim.readers import ReadOptions
+from producer_sim.readers import Log, ReadOptions
 from producer_sim.replay.plan import Plan
 from producer_sim.stack import Worker, free_port, local_servers, scratch_folder
 from producer_sim.stack.local import Servers
@@ -56,7 +56,8 @@ def demo(
     note(f"Starting Redis, {'Apache' if apache_kafka else 'an embedded'} Kafka and a worker")
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(scratch_folder())
-        servers = cleanup.enter_context(local_servers(apache_kafka))
+        sells = isinstance(contents, Log) and contents.conversions is not None
+        servers = cleanup.enter_context(local_servers(apache_kafka, conversions=sells))
         api = {"ADLEVER_API": f"{HOST}:{free_port()}"} if keep else {}
         worker = cleanup.enter_context(Worker(servers.settings | api, folder / "worker.log"))
         settings = Settings.load(env=servers.settings)

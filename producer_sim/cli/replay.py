@@ -39,6 +39,7 @@ _RIVAL_FLAGS = [
     ("loop", "report_path"),
 ]
 
+_TURN_ON = "set ADLEVER_CONVERSIONS_TOPIC here and on the workers"
 _COUNT = click.IntRange(1, 10**12)
 
 
@@ -134,6 +135,10 @@ def replay(
         _set_priors(contents, settings, plan.campaign, prior_cap, as_json)
         return
     _check_flags("a matrix" if isinstance(playable(contents), Matrix) else "a log")
+    if isinstance(contents, Log) and contents.conversions and not settings.conversions_topic:
+        if read_options.value_column:
+            raise InputError(f"--value-column needs conversions, which are off; {_TURN_ON}")
+        note(f"Conversions are off, so the log's are left out; {_TURN_ON}")
     if plan.loop:
         _stop_on_signal(plan)
     play_and_tell(playable(contents), settings, plan, report_path, as_json)

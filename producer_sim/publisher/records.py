@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.errors import InputError
+from consumer.ledger.orders import UNITS
 from consumer.wire.fields import Fields, Path
 from consumer.wire.spelling import speller
 from producer_sim.readers import Values
@@ -30,11 +31,12 @@ class Records:
         """`pairs` holds each (campaign, ad) that an impression may refer to by its index."""
         self._campaigns = np.array([quoted(campaign) for campaign, _ in pairs], dtype=object)
         self._ads = np.array([quoted(ad) for _, ad in pairs], dtype=object)
-        tags = fields.impression_kind, fields.click_kind
+        tags = fields.impression_kind, fields.click_kind, fields.conversion_kind
         kinds = [(fields.kind, tag) if one_topic else None for tag in tags]
         paths = _impression_paths(fields, features)
         self._impression = speller(paths, list(paths), kinds[0])
         self._click = speller(fields.click, ("id", "ts"), kinds[1])
+        self._conversion = fields.conversion, ("id", "ts", "value"), kinds[2]
 
     def impressions(
         self,
@@ -50,6 +52,11 @@ class Records:
 
     def clicks(self, ids: Iterable[str], ts: Times) -> list[bytes]:
         return list(map(str.encode, map(self._click, map(quoted, ids), _times(ts))))
+
+    def conversions(self, ids: Iterable[str], ts: Times, units: NDArray[np.int64]) -> list[bytes]:
+        """They have no order, so each impression's counts once."""
+        columns = map(quoted, ids), _times(ts), (units / UNITS).tolist()
+        return list(map(str.encode, map(speller(*self._conversion), *columns)))
 
 
 def _impression_paths(fields: Fields, features: Sequence[str]) -> dict[str, Path]:

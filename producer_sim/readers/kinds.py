@@ -21,6 +21,8 @@ def read_file(path: Path, options: ReadOptions) -> Matrix | Log | Totals:
         kind = options.kind or _kind(table, options)
         if options.clicks and kind != "log":
             raise InputError(f"--clicks goes with a log, not with --kind {kind}")
+        if Naming.of(options).is_given("value") and kind != "log":
+            raise InputError(f"--value-column goes with a log, not with --kind {kind}")
         if kind == "matrix":
             return matrix.read_matrix(table)
         if kind == "totals":

@@ -46,6 +46,8 @@ class Feed:
         rng = np.random.default_rng()
         self._impressions = FaultyLine(settings.impressions_topic, plan.faults, rng)
         self._clicks = FaultyLine(settings.clicks_topic, plan.faults, rng)
+        self._conversions = FaultyLine(settings.conversions_topic or "", plan.faults, rng)
+        self._lines = self._impressions, self._clicks, self._conversions
         self._begin_stage({})
 
     def publish(
@@ -59,6 +61,10 @@ class Feed:
         self._send(self._clicks.topic, self._clicks.put(clicks, click_delay_s))
         self._send_due()
 
+    def publish_conversions(self, conversions: Sequence[bytes]) -> None:
+        """The settings must have a topic for them."""
+        self._send(self._conversions.topic, self._conversions.put(conversions))
+
     def nap(self, until_s: float) -> None:
         """Sleep briefly, to `until_s` on the monotonic clock at most, and send what fell due."""
         time.sleep(min(max(until_s - time.monotonic(), 0), _NAP_S))
@@ -71,13 +77,13 @@ class Feed:
 
     def finish(self) -> None:
         """Send what is held back, each when it is due, and wait until all is counted."""
-        while (due_s := min(self._impressions.next_due_s, self._clicks.next_due_s)) < math.inf:
+        while (due_s := min(line.next_due_s for line in self._lines)) < math.inf:
             self.nap(due_s)
         self.wait_until_counted()
 
     def _send_due(self) -> None:
         by_s = math.inf if self._stop.is_set() else time.monotonic()
-        for line in (self._impressions, self._clicks):
+        for line in self._lines:
             self._send(line.topic, line.take_due(by_s))
 
     def _send(self, topic: str, records: Sequence[bytes]) -> None:

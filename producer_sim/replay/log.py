@@ -16,6 +16,7 @@ from producer_sim.replay.claim import Claim
 from producer_sim.replay.onlooker import ID_MARK
 from producer_sim.replay.plan import Outcome, Plan
 from producer_sim.replay.progress import progress
+from producer_sim.replay.sales import SalesTally
 from producer_sim.replay.service import Service
 from producer_sim.replay.tally import Tally
 
@@ -33,6 +34,8 @@ class LogReplay:
         self._rounds = min(plan.rounds or log.impressions, log.impressions)
         self._tally = Tally(len(self._pairs), self._rounds)
         self._late_clicks = 0
+        sells = log.conversions is not None and service.settings.conversions_topic
+        self._sales = SalesTally(self._pairs) if sells else None
 
     def run(self) -> Outcome:
         started_s = time.monotonic()
@@ -49,8 +52,11 @@ class LogReplay:
         if not self._plan.loop:
             counted = self._service.check_counts(self._pairs, self._tally)
             if self._log.features:
-                notes += (self._cells.compared_with(counted),)
-        return Outcome(self._pairs, self._tally, time.monotonic() - started_s, notes=notes)
+                notes += (self._cells.compared_with([each.sums for each in counted.values()]),)
+            if self._sales:
+                notes += (self._sales.checked_against(counted),)
+        seconds = time.monotonic() - started_s
+        return Outcome(self._pairs, self._tally, seconds, notes=notes, sales=self._sales)
 
     def _impressions(self, laps: int) -> dict[str, int]:
         return {
@@ -113,6 +119,11 @@ class LogReplay:
         )
         self._tally.add(ads, clicked)
         self._cells.add(ads, values, clicked)
+        if self._sales and chunk.order_value is not None:
+            sold = np.flatnonzero(units := chunk.order_value[rows])
+            own = [ids[row] for row in sold.tolist()], None if ts is None else ts[sold]
+            self._service.feed.publish_conversions(self._records.conversions(*own, units[sold]))
+            self._sales.add(ads[sold], units[sold])
 
     def _click_gaps_ms(self, chunk: Chunk, rows: slice) -> np.ndarray:
         """How long after its impression each click is dated: as logged, within the window."""

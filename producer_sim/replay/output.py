@@ -32,6 +32,10 @@ def as_dict(outcome: Outcome, contents: Matrix | Log) -> dict[str, Any]:
         "campaigns": counts,
         "seconds": round(outcome.seconds, 3),
     }
+    if outcome.sales:
+        result |= outcome.sales.figures()
+        for place, (campaign, ad) in enumerate(outcome.pairs):
+            counts[campaign][ad] |= outcome.sales.figures(place)
     if isinstance(contents, Matrix):
         best_ad, best, uniform = _yardsticks(contents, tally.rounds)
         result["policy"] = outcome.policy
@@ -96,12 +100,23 @@ def _print_histogram(outcome: Outcome) -> None:
     shown, clicks, names = outcome.tally.impressions, outcome.tally.clicks, _names(outcome)
     cells = np.ceil(_BAR_CELLS * shown / max(shown.max(), 1)).astype(int)
     rows = [
-        (_shortened(names[i]), "█" * cells[i], f"{shown[i]:,}", f"{clicks[i]:,}")
+        (
+            _shortened(names[i]),
+            "█" * cells[i],
+            f"{shown[i]:,}",
+            f"{clicks[i]:,}",
+            *_sales(outcome, i),
+        )
         for i in np.argsort(-shown, kind="stable")[:_ROWS_PRINTED]
     ]
-    print_table(("Ad", "", "Shown", "Clicks"), rows, text=2)
+    more = ("Conversions", "Value") if outcome.sales else ()
+    print_table(("Ad", "", "Shown", "Clicks", *more), rows, text=2)
     if len(names) > len(rows):
         say(f"and {len(names) - len(rows):,} more, which --json lists")
+
+
+def _sales(outcome: Outcome, place: int) -> list[str]:
+    return [f"{each:,}" for each in outcome.sales.figures(place).values()] if outcome.sales else []
 
 
 def _shortened(name: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from consumer.campaigns import Policy
 from producer_sim.publisher.faults import Faults
+from producer_sim.replay.sales import SalesTally
 from producer_sim.replay.tally import Tally
 
 
@@ -37,6 +38,7 @@ class Outcome:
     policy: Policy | None = None
     """What chose the ads. None where a log did."""
     notes: tuple[str, ...] = ()
+    sales: SalesTally | None = None
 
     @property
     def campaigns(self) -> list[str]:

@@ -6,8 +6,8 @@ from consumer.durations import format_ms
 from consumer.errors import AdleverError, InputError
 from consumer.settings import Settings
 from consumer.store import Store
+from consumer.views.counts import Counts
 from consumer.views.reader import Reader
-from consumer.views.sums import Sums
 from producer_sim.publisher.records import Records
 from producer_sim.replay.feed import Feed
 from producer_sim.replay.plan import Plan
@@ -31,11 +31,11 @@ class Service:
             )
 
     def records(self, pairs: Pairs, features: Sequence[str] = ()) -> Records:
-        shared = set(self.settings.impressions_topics) & set(self.settings.clicks_topics)
-        return Records(self.settings.fields, pairs, bool(shared), features)
+        shared = any(map(self.settings.is_shared, self.settings.topics))
+        return Records(self.settings.fields, pairs, shared, features)
 
-    def check_counts(self, pairs: Pairs, tally: Tally) -> list[Sums]:
-        """Return each campaign's sums, or raise unless they are what was published, ad by ad."""
+    def check_counts(self, pairs: Pairs, tally: Tally) -> dict[str, Counts]:
+        """Return each campaign's counts, or raise unless they are what was published, ad by ad."""
         counts = Reader(self.store, lift=False).counts_of({campaign for campaign, _ in pairs})
         counted = {campaign: each.by_ad() for campaign, each in counts.items()}
         published = zip(tally.impressions.tolist(), tally.clicks.tolist(), strict=True)
@@ -46,4 +46,4 @@ class Service:
                     f"{got[1]:,} clicks, but {sent[0]:,} and {sent[1]:,} were published; see "
                     f"`adlever doctor` and the topic {self.settings.dead_letters_topic}"
                 )
-        return [each.sums for each in counts.values()]
+        return counts

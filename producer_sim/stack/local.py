@@ -14,16 +14,18 @@ _TOPICS = {
     "ADLEVER_CLICKS_TOPIC": "ad-clicks",
     "ADLEVER_DEAD_LETTERS_TOPIC": "ad-dead-letters",
 }
+_CONVERSIONS = {"ADLEVER_CONVERSIONS_TOPIC": "ad-conversions"}
 
 
 @dataclass(frozen=True)
 class Servers:
     kafka: ApacheKafka | EmbeddedBroker
     redis: RedisServer
+    topics: dict[str, str]
 
     @property
     def settings(self) -> dict[str, str]:
-        return self.kafka.settings | self.redis.settings | _TOPICS
+        return self.kafka.settings | self.redis.settings | self.topics
 
     def check(self) -> None:
         """Raise if either has ended."""
@@ -32,16 +34,16 @@ class Servers:
 
 
 @contextmanager
-def local_servers(apache_kafka: bool = False) -> Iterator[Servers]:
+def local_servers(apache_kafka: bool = False, *, conversions: bool = False) -> Iterator[Servers]:
     """Run both with the topics made, and delete their data at the end."""
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(scratch_folder())
         redis = cleanup.enter_context(RedisServer(folder / "redis"))
         kafka = (ApacheKafka if apache_kafka else EmbeddedBroker)(folder / "kafka")
         cleanup.enter_context(kafka)
-        servers = Servers(kafka, redis)
+        servers = Servers(kafka, redis, _TOPICS | (_CONVERSIONS if conversions else {}))
         if isinstance(kafka, EmbeddedBroker):
-            kafka.create_topics(_TOPICS.values())
+            kafka.create_topics(servers.topics.values())
         else:
             _create_topics(servers.settings)
         yield servers

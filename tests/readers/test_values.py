@@ -44,6 +44,11 @@ def test_a_name_that_may_mean_a_cost_needs_the_flag(load, name):
     assert load(log_of("2", name=name), value_column=name).conversions == 1
 
 
+def test_totals_have_no_values(refusal):
+    message = refusal("ad,impressions,clicks,revenue\na,9,2,5\n", value_column="revenue")
+    assert "--value-column goes with a log" in message
+
+
 def test_an_order_far_down_the_file_is_found(load):
     assert load(log_of(*[""] * 2000, "5")).conversions == 1
 
