@@ -22,6 +22,7 @@ from benchmarks import (
     serving,
     stats,
     sticky,
+    value,
     visitors,
 )
 from benchmarks.bench import Bench
@@ -66,6 +67,7 @@ WIDE: dict[str, Benchmark] = {
     "wide-simulator": commands.simulator,
 }
 BENCHMARKS = TARGETS | WIDE | {"reshard": reshard.under_traffic, "regret": regret.worlds}
+BENCHMARKS["value"] = value.worlds
 GROUPS = {"targets": list(TARGETS), "wide": list(WIDE)}
 
 

@@ -127,6 +127,11 @@ class Rules(_Decision, frozen=True):
         return 0 if self.half_life is None else durations.parse_ms(self.half_life)
 
     @property
+    def weighs_time(self) -> bool:
+        """Whether the choice needs the counts by period."""
+        return self.policy == "adaptive" or self.goal != "clicks"
+
+    @property
     def holdout_per_mille(self) -> int:
         return round(self.holdout * 1000)
 

@@ -85,3 +85,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text: i
     click.secho(lines[0], bold=True)
     for line in lines[1:]:
         print(line)
+
+
+def per_thousand(each_impression: float | None) -> str:
+    if each_impression is None:
+        return "-"
+    amount = each_impression * 1000
+    return f"{amount:,.0f}" if amount >= 100 else f"{amount:.3g}" if amount >= 0.001 else "0"

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from consumer.policies import FloatArray
 from consumer.policies.contest import Indices
+from producer_sim.shops import Shop
 
 Rates = Callable[[np.random.Generator, tuple[int, int]], FloatArray]
 """Returns a click rate for each [run, ad]."""
@@ -45,6 +46,7 @@ class World:
     """Rounds in which no click is learned. They all are afterwards."""
     pace: float | None = None
     """Rounds a second, unless the user says."""
+    shop: Shop | None = None
 
     @property
     def has_late_clicks(self) -> bool:

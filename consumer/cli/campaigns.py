@@ -17,6 +17,7 @@ from consumer.errors import InputError
 from consumer.settings import Settings
 from consumer.store import Store
 from consumer.terminal import json_option, note, print_json, print_table
+from consumer.views.goal_notes import goal_warnings
 from consumer.views.reader import Reader
 
 
@@ -84,6 +85,8 @@ def set_rules(settings: Settings, campaign: str, as_json: bool, **given: Any) ->
         note(f"campaign {campaign!r} has no ads yet; `adlever ads add` lists some")
     if advice := not_chosen_by(campaign, stored.rules):
         note(advice)
+    for warning in goal_warnings(store, campaign, stored):
+        note(warning)
     rules = asdict(stored.rules)
     if as_json:
         print_json({"campaign": campaign} | rules)
@@ -122,6 +125,9 @@ def apply(settings: Settings, file: BinaryIO, mode: Mode) -> None:
         raise InputError(f"that would pass the limit of {limits.CAMPAIGNS:,} campaigns")
     edits = {name: each.applied_to for name, each in wanted.items()}
     previews = previews_of(store, edits)
+    for name, each in wanted.items():
+        for warning in goal_warnings(store, name, each.listed or Campaign()):
+            note(warning)
     if approved(mode, previews, "Apply these differences?"):
         for name, edit in edits.items():
             store.catalog.change(name, edit, "campaigns apply")

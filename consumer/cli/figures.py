@@ -15,7 +15,7 @@ from consumer.views.past import Past
 from consumer.views.reader import Reader
 from consumer.views.sold import Sold
 from consumer.views.standings import standings
-from consumer.views.sums import Lens
+from consumer.views.sums import NO_SUMS, Lens, Sums
 
 _ADS_SHOWN = 20
 
@@ -38,16 +38,16 @@ def figures_under(
     """Where it can, it reads the ledger once for both, so that new events are no difference."""
     reader, holds = Reader(store), store.reviews.holds([name]).get(name, {})
     history = reader.history(name, before)
-    layout, past = store.layout(), None
+    layout, live = store.layout(), NO_SUMS
     sells = bool(history.orders.length or (layout and layout.conversions_topic))
-    if "adaptive" in (before.campaign.rules.policy, after.campaign.rules.policy):
-        past = Reader(store, lift=False, past=True).sums({name: before})[name].past
-    figures = _figures(history, past, before, holds, sells=sells)
+    if before.campaign.rules.weighs_time or after.campaign.rules.weighs_time:
+        live = Reader(store, lift=False, past=True).sums({name: before})[name]
+    figures = _figures(history, live, before, holds, sells=sells)
     if after.reset_ms > before.reset_ms:
         history, holds = History([], NO_ROWS), {}
     elif after.reset_ms < before.reset_ms:
         history = reader.history(name, after)
-    return figures, _figures(history, past, after, holds, sells=sells)
+    return figures, _figures(history, live, after, holds, sells=sells)
 
 
 def print_figures(before: Figures, after: Figures) -> None:
@@ -77,15 +77,20 @@ def rate_of(impressions: int, clicks: int) -> float | None:
 
 
 def _figures(
-    history: History, past: Past | None, record: Record, holds: dict[str, Hold], *, sells: bool
+    history: History, live: Sums, record: Record, holds: dict[str, Hold], *, sells: bool
 ) -> Figures:
-    """`past` gives only the delays, and how far clicks are read."""
+    """`live` gives only the delays, and how far events are read."""
     now_s, lens = time.time(), Lens.of(record, lift=False)
     sums = lens.add_up(history.names, history.rows, now_s)
     sums = replace(sums, orders=lens.included_orders(history.names, history.orders))
-    if history.names and record.campaign.rules.policy == "adaptive":
+    if history.names and record.campaign.rules.weighs_time:
         parts = [(0, lens.dated(history.names, history.rows, now_s))]
-        sums = replace(sums, past=past._replace(parts=parts) if past else Past(parts, [], now_s))
+        sums = replace(
+            sums,
+            past=live.past._replace(parts=parts) if live.past else Past(parts, [], now_s),
+            order_delays=live.order_delays,
+            orders_read_until_s=live.orders_read_until_s,
+        )
     counts = Counts(record, sums, now_s, holds=holds)
     lines = [AdFigures(each.impressions, each.clicks, each.share) for each in standings(counts)]
     lines = sold.with_sales(lines, (counts.conversions, counts.value) if sells else None)

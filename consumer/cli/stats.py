@@ -19,6 +19,7 @@ from consumer.cli.stats_features import (
     feature_named,
     print_breakdown,
 )
+from consumer.cli.stats_goal import goal_as_json, print_goal, warn_of_goal, worth_columns
 from consumer.cli.stats_lift import lift_as_json, print_lift
 from consumer.cli.stats_periods import periods_as_json, print_periods
 from consumer.ledger.periods import Resolution
@@ -83,10 +84,11 @@ def stats(
 def _show_standings(store: Store, name: str, as_json: bool) -> None:
     counts = _existing(name, Reader(store, past=True).counts(name))
     ads = _standings(store, name, counts)
+    warn_of_goal(store, name, counts)
     if as_json:
         print_json(_as_json(name, counts, ads))
         return
-    more = _more_columns(ads)
+    more = worth_columns(counts) | _more_columns(ads)
     rows = ([*_row(each), *(cell(each) for cell in more.values())] for each in ads)
     print_table(*_with_sales([*_HEADER, *more], rows, ads), text=2)
     say(f"{name}: {_totals(ads)}, {counts.record.campaign.rules.policy}")
@@ -94,6 +96,7 @@ def _show_standings(store: Store, name: str, as_json: bool) -> None:
         say("`share` follows the features, and `best` ignores them; --by FEATURE shows each value")
     if counts.record.campaign.rules.sticky:
         say("sticky: a user's impressions are not independent, so intervals may be too narrow")
+    print_goal(counts)
     print_lift(counts)
     _print_repairs(counts.record)
     _print_times(counts, ads)
@@ -197,6 +200,7 @@ def _as_json(name: str, counts: Counts, ads: list[Standing]) -> dict[str, Any]:
     return (
         {"campaign": name, "rules": asdict(counts.record.campaign.rules)}
         | {"impressions": impressions, "clicks": clicks, **sold.total(ads), "ads": ads}
+        | goal_as_json(counts)
         | lift_as_json(counts)
         | {"repairs": Repairs.of(counts.record)}
     )

@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import asdict
 
 from consumer.cli.figures import percent, rate_of
 from consumer.policies import Estimate
-from consumer.terminal import print_table, say
+from consumer.terminal import per_thousand, print_table, say
 from consumer.times import format_end
 from consumer.views.counts import Counts
 from consumer.views.lift import Comparison, Side, proof_of
@@ -25,25 +26,33 @@ _HEADER = [
 
 
 def lift_as_json(counts: Counts) -> dict[str, Any]:
-    stretches, latest, gained = proof_of(counts)
+    stretches, latest, clicks_gained, gained = proof_of(counts)
     return {
         "lift": latest.lift if latest else None,
         "served": latest.served if latest else Side(),
         "held_out": latest.held_out if latest else Side(),
         "stretches": list(map(_stretch_as_json, stretches)),
-        "clicks_gained": gained,
+        "clicks_gained": clicks_gained,
+        "gained": gained,
     }
 
 
 def print_lift(counts: Counts) -> None:
-    stretches, latest, gained = proof_of(counts)
+    stretches, latest, _, gained = proof_of(counts)
+    goal = counts.goal
     if counts.record.campaign.rules.holdout:
         held_out, lift = (latest.held_out, latest.lift) if latest else (Side(), None)
-        say(f"lift over the holdout of {held_out.impressions:,} impressions: {_told(lift, '+.1%')}")
+        what = "lift" if goal == "clicks" else f"lift in {goal}"
+        told = _told(lift, "+.1%")
+        say(f"{what} over the holdout of {held_out.impressions:,} impressions: {told}")
     if gained:
-        say(f"clicks gained over the holdout: {_told(gained, '+,.0f')}")
+        spec = "+,.2f" if goal == "value" else "+,.0f"
+        say(f"{goal} gained over the holdout: {_told(gained, spec)}")
     if stretches:
-        print_table(_HEADER, map(_row, stretches), text=2)
+        rate = "rate" if goal == "clicks" else "per 1,000"
+        print_table(
+            [rate if each == "rate" else each for each in _HEADER], map(_row, stretches), text=2
+        )
 
 
 def _stretch_as_json(each: Comparison) -> dict[str, Any]:
@@ -55,7 +64,7 @@ def _row(each: Comparison) -> list[str]:
     sides = [
         cell
         for side in (each.served, each.held_out)
-        for cell in (f"{side.impressions:,}", percent(rate_of(side.impressions, side.clicks)))
+        for cell in (f"{side.impressions:,}", _rate(side))
     ]
     if not each.had_choice:
         lift = ["-", "only one ad"]
@@ -65,6 +74,12 @@ def _row(each: Comparison) -> list[str]:
         lift = ["-", "-"]
     ends = format_end(each.since_s) or "-", format_end(each.until_s) or "now"
     return [*ends, f"{each.holdout:.1%}", *sides, *lift]
+
+
+def _rate(side: Side) -> str:
+    if side.earned is UNSET:
+        return percent(rate_of(side.impressions, side.clicks))
+    return per_thousand(side.earned / side.impressions if side.impressions else None)
 
 
 def _told(found: Estimate | None, spec: str) -> str:

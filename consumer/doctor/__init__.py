@@ -1,6 +1,16 @@
 """Checks each thing that a worker depends on, and says how to mend what is wrong."""
 
-from consumer.doctor import contexts, conversions, counting, events, kafka, redis, serving, traffic
+from consumer.doctor import (
+    contexts,
+    conversions,
+    counting,
+    events,
+    goals,
+    kafka,
+    redis,
+    serving,
+    traffic,
+)
 from consumer.doctor.findings import Finding, Results
 from consumer.errors import AdleverError, HaltError
 from consumer.kafka.decoders import decoders
@@ -29,6 +39,7 @@ def examine(settings: Settings) -> list[Finding]:
     findings += of_redis
     if healthy(of_redis):
         findings += _run("redis", redis.check_memory(store), _MEND_REDIS)
+        findings += _run("goals", goals.check(settings, store), _MEND_REDIS)
     findings += of_kafka
     samples: dict[str, list[Sampled]] = {}
     if readable:

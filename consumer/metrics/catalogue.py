@@ -23,6 +23,7 @@ def _histogram(name: str, about: str, *buckets: float) -> Metric:
     return Metric(f"adlever_{name}_seconds", "histogram", about, buckets=buckets)
 
 
+_GOAL = "campaign", "goal"
 _AD = ("campaign", "ad")
 _VALUE = ("campaign", "feature", "value")
 
@@ -75,7 +76,9 @@ REWARD_RATE = _gauge("reward_rate", "Clicks over impressions, since the last res
 REWARD_RATE_LOW = _gauge("reward_rate_low", "Lower end of the rate's 95% interval.", *_AD)
 REWARD_RATE_HIGH = _gauge("reward_rate_high", "Upper end of the rate's 95% interval.", *_AD)
 TRAFFIC_SHARE = _gauge("traffic_share", "The chance that an active ad is selected now.", *_AD)
-CHANCE_OF_BEST = _gauge("chance_of_best", "The chance that an active ad has the best rate.", *_AD)
+CHANCE_OF_BEST = _gauge(
+    "chance_of_best", "The chance that an active ad is best, by the goal.", *_AD
+)
 CAMPAIGN_REWARD_RATE = _gauge("campaign_reward_rate", "Over all of its ads.", "campaign")
 CONVERSION_RATE = _gauge("conversion_rate", "Conversions over impressions, since the reset.", *_AD)
 CONVERSION_VALUE_RATE = _gauge("conversion_value_rate", "Their value over impressions.", *_AD)
@@ -84,7 +87,7 @@ CAMPAIGN_CONVERSIONS_PER_CLICK = _gauge(
 )
 CAMPAIGN_CONVERSIONS = _gauge("campaign_conversions", "Since the last reset.", "campaign")
 CAMPAIGN_CONVERSION_VALUE = _gauge("campaign_conversion_value", "Their value.", "campaign")
-LIFT = _gauge("lift", "Gain in reward rate over the holdout: 0.2 is 20% more.", "campaign")
+LIFT = _gauge("lift", "Gain in the goal over the holdout: 0.2 is 20% more.", "campaign")
 LIFT_LOW = _gauge("lift_low", "Lower end of the lift's always-valid interval.", "campaign")
 LIFT_HIGH = _gauge("lift_high", "Upper end of the lift's always-valid interval.", "campaign")
 CLICKS_GAINED = _gauge("clicks_gained", "Clicks gained over the holdout, ever.", "campaign")
@@ -92,6 +95,11 @@ CLICKS_GAINED_LOW = _gauge(
     "clicks_gained_low", "Lower end of its always-valid interval.", "campaign"
 )
 CLICKS_GAINED_HIGH = _gauge("clicks_gained_high", "Upper end of that interval.", "campaign")
+GOAL_GAINED = _gauge("goal_gained", "Of another goal, gained over the holdout.", *_GOAL)
+GOAL_GAINED_LOW = _gauge("goal_gained_low", "Lower end of its always-valid interval.", *_GOAL)
+GOAL_GAINED_HIGH = _gauge("goal_gained_high", "Upper end of that interval.", *_GOAL)
+GOAL_UNFED = _gauge("goal_without_evidence", "1 while ads are ranked by clicks instead.", *_GOAL)
+WORTH = _gauge("worth", "What an ad is believed to earn of the goal for each impression.", *_AD)
 FEATURE_IMPORTANCE = _gauge(
     "feature_importance", "The share of clicks that choosing without it would lose.", *_VALUE[:2]
 )

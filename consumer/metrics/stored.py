@@ -8,6 +8,7 @@ from consumer.ledger.orders import UNITS
 from consumer.metrics import catalogue
 from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
+from consumer.policies import Estimate
 from consumer.store import Store
 from consumer.store.pooling import pooling_of
 from consumer.store.unlisted import takes_ads_from_requests
@@ -46,7 +47,8 @@ def _of_campaigns(campaigns: dict[str, Counts]) -> Iterator[_Reading]:
             yield catalogue.CAMPAIGN_REWARD_RATE, (name,), counts.clicks.sum() / impressions
         if counts.sales:
             yield from _of_sales(name, counts)
-        _, latest, gained = proof_of(counts)
+        _, latest, gained, in_goal = proof_of(counts)
+        yield from _of_goal(name, counts, in_goal)
         if gained:
             yield catalogue.CLICKS_GAINED, (name,), gained.estimate
             yield catalogue.CLICKS_GAINED_LOW, (name,), gained.low
@@ -63,6 +65,15 @@ def _of_sales(name: str, counts: Counts) -> Iterator[_Reading]:
     yield catalogue.CAMPAIGN_CONVERSION_VALUE, (name,), sum(counts.value.tolist()) / UNITS
     if clicks:
         yield catalogue.CAMPAIGN_CONVERSIONS_PER_CLICK, (name,), conversions / clicks
+
+
+def _of_goal(name: str, counts: Counts, gained: Estimate | None) -> Iterator[_Reading]:
+    if (goal := counts.record.campaign.rules.goal) != "clicks" and counts.impressions.any():
+        yield catalogue.GOAL_UNFED, (name, goal), int(counts.goal == "clicks")
+    if gained and counts.goal != "clicks":
+        yield catalogue.GOAL_GAINED, (name, counts.goal), gained.estimate
+        yield catalogue.GOAL_GAINED_LOW, (name, counts.goal), gained.low
+        yield catalogue.GOAL_GAINED_HIGH, (name, counts.goal), gained.high
 
 
 def _of_ads(campaigns: dict[str, Counts], audiences: Audiences, max_ads: int) -> Iterator[_Reading]:
@@ -85,6 +96,7 @@ def _of_ads(campaigns: dict[str, Counts], audiences: Audiences, max_ads: int) ->
                     row = counts.index.row_of[each.ad]
                     yield catalogue.CONVERSION_RATE, labels, counts.conversions[row] / shown
                     yield catalogue.CONVERSION_VALUE_RATE, labels, counts.value[row] / UNITS / shown
+                yield catalogue.WORTH, labels, each.worth.estimate if each.worth else None
     yield catalogue.ADS_LEFT_OUT, (), left_out
 
 

@@ -81,3 +81,9 @@ def _lower_quantile(alpha: FloatArray, beta: FloatArray) -> FloatArray:
     t = (np.log(wanted) - log0) / (log1 - log0)
     quantile: FloatArray = z0 + t * (z1 - z0 + (1 - t) * (bend0 - t * (bend0 + bend1)))
     return quantile
+
+
+def total(values: np.ndarray) -> FloatArray:
+    """Sum over the ads, which lie along the last axis."""
+    sums: FloatArray = values.sum(axis=-1, keepdims=True)
+    return sums

@@ -13,6 +13,7 @@ from consumer.campaigns import Policy
 from consumer.policies import adaptive
 from consumer.policies.beta import FloatArray, Shapes
 from consumer.policies.chances import chance_of_best
+from consumer.policies.worth import PerClick
 
 Indices = NDArray[np.intp]
 
@@ -68,17 +69,23 @@ def contest(
     clicks: FloatArray,
     given: Shapes | None = None,
     timing: adaptive.Timing | None = None,
+    per_click: PerClick | None = None,
 ) -> Contest:
-    """`given` holds the user's priors, and NaN for the ads that have none."""
+    """`given` holds the user's priors, and NaN for the ads that have none.
+
+    With `per_click`, the contest is for what the clicks are worth.
+    """
     if policy == "uniform":
         return Lots(impressions.shape)
     if policy == "ucb":
-        return Scores(_upper_bounds(impressions, clicks))
+        return Scores(_upper_bounds(impressions, clicks, per_click))
     if policy == "thompson":
-        return Draws(*posterior(policy, impressions, clicks, given))
+        belief = posterior(policy, impressions, clicks, given)
+        return Draws(*per_click.contrasts(belief) if per_click else belief)
     prior = preferring(given, adaptive.learned_prior(impressions, clicks))
     belief = _updated(prior, impressions, clicks)
-    return Draws(*adaptive.sharpened(impressions, clicks, prior, belief, timing))
+    draws = adaptive.sharpened(impressions, clicks, prior, belief, timing)
+    return Draws(*per_click.sharpened(draws) if per_click else draws)
 
 
 def posterior(
@@ -100,8 +107,12 @@ def preferring(given: Shapes | None, otherwise: Shapes) -> Shapes:
     return np.where(missing, otherwise[0], given[0]), np.where(missing, otherwise[1], given[1])
 
 
-def _upper_bounds(impressions: FloatArray, clicks: FloatArray) -> FloatArray:
-    round_number = impressions.sum(axis=-1, keepdims=True) + 1
+def _upper_bounds(
+    impressions: FloatArray, clicks: FloatArray, per_click: PerClick | None
+) -> FloatArray:
+    log_rounds = np.log(impressions.sum(axis=-1, keepdims=True) + 1)
     shown = np.maximum(impressions, 1e-300)
-    bounds = clicks / shown + np.sqrt(1.5 * np.log(round_number) / shown)
+    bounds = clicks / shown + np.sqrt(1.5 * log_rounds / shown)
+    if per_click:
+        bounds *= per_click.upper_bounds(log_rounds)
     return np.where(impressions > 0, bounds, np.inf)

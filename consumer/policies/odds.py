@@ -16,6 +16,7 @@ from consumer.policies.contest import Draws, Indices, contest, posterior, prefer
 from consumer.policies.grid import Grid
 from consumer.policies.holds import HELD_SHARE, SILENT_SHARE, Hold
 from consumer.policies.slates import Group
+from consumer.policies.worth import Earnings, PerClick, Worth
 
 PROVEN_IMPRESSIONS = 100
 PROVEN_CLICKS = 10
@@ -55,6 +56,7 @@ class Odds:
 
     `priors` are the ads' own, as `shapes_of` gives them, and override the campaign's. `holds` are
     by an ad's index. Only `adaptive` heeds `timing`, whose suspects get `SUSPECT_SHARE` at most.
+    A goal other than clicks needs `earnings`.
 
     Counts with more axes are many runs of a campaign at once, with the ads along the last axis.
     Eligible ads then index the flattened counts, with a row for each run. Runs take no holds and
@@ -69,8 +71,12 @@ class Odds:
         priors: Shapes | None = None,
         holds: Mapping[int, Hold] | None = None,
         timing: Timing | None = None,
+        earnings: Earnings | None = None,
     ) -> None:
+        if rules.goal != "clicks" and earnings is None:
+            raise ValueError(f"the goal {rules.goal} needs earnings")
         if impressions.ndim == 1:
+            earnings = earnings and earnings.with_ad_never_seen()
             timing = timing and Timing._make(np.append(each, False) for each in timing)
             impressions, clicks, priors = _with_ad_never_seen(impressions, clicks, priors)
         self._rules = rules
@@ -78,23 +84,36 @@ class Odds:
         self._given = preferring(priors, shapes_of([rules.prior])) if rules.prior else priors
         self.timing = timing
         """With the ad never seen last."""
-        self._contest = contest(rules.policy, impressions, clicks, self._given, timing)
+        self.per_click = self._per_click(earnings)
+        """Likewise. None where a click is all that counts."""
+        self._contest = contest(
+            rules.policy, impressions, clicks, self._given, timing, self.per_click
+        )
         self._grid: Grid | _RowByRow | None = None
         self._held, self._caps = _hold_caps(holds, len(impressions)) if holds else ([], [])
         if rules.unproven_cap < 1:
             unproven = _Cap(_unproven(impressions, clicks, priors), rules.unproven_cap)
             self._caps.insert(len(self._held), unproven)
-        if rules.policy == "adaptive" and timing and timing.suspects.any():
-            self._caps.append(_Cap(timing.suspects, SUSPECT_SHARE))
+        if rules.policy == "adaptive":
+            checked = [each.suspects for each in (timing, self.per_click) if each]
+            if (suspects := np.logical_or.reduce(checked)).any():
+                self._caps.append(_Cap(suspects, SUSPECT_SHARE))
 
     @property
     def alpha(self) -> FloatArray:
-        """With `beta`, what is believed of each ad: its prior plus its counts, never sharpened."""
+        """With `beta`, each ad's click rate: its prior plus its counts, never sharpened."""
         return self._posterior()[0][:-1]
 
     @property
     def beta(self) -> FloatArray:
         return self._posterior()[1][:-1]
+
+    @property
+    def worth(self) -> Worth:
+        """What each ad is believed to earn of the goal for each impression, never sharpened."""
+        if self.per_click:
+            return self.per_click.believed(self._posterior())
+        return Worth("clicks", self.alpha, self.beta)
 
     @property
     def given_priors(self) -> Shapes | None:
@@ -185,6 +204,12 @@ class Odds:
 
     def _posterior(self) -> Shapes:
         return posterior(self._rules.policy, self._impressions, self._clicks, self._given)
+
+    def _per_click(self, earnings: Earnings | None) -> PerClick | None:
+        if earnings is None or earnings.goal == "clicks":
+            return None
+        alpha, beta = posterior("adaptive", self._impressions, self._clicks, self._given)
+        return PerClick(earnings, alpha / (alpha + beta), self.timing.pending if self.timing else 0)
 
     def _divide(self, share: float, ads: Indices) -> FloatArray:
         """Divide `share` by a contest among `ads` alone, then lift the lowest to the floor."""

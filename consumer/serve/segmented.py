@@ -190,7 +190,7 @@ class SegmentedSnapshot(Snapshot):
 
     def _draws(self, keys: Sequence[Key]) -> Shapes:
         assert self._segments
-        alpha, beta = self._segments.factors.draws(self._segments.index.values_of(keys))
+        alpha, beta = self._segments.worth.draws(self._segments.index.values_of(keys))
         if self._columns is None:
             return alpha, beta
         return alpha.take(self._columns, axis=1), beta.take(self._columns, axis=1)

@@ -30,6 +30,7 @@ class Store:
 
     def __init__(self, settings: Settings, timeout_s: float = 5) -> None:
         self.namespace = settings.namespace
+        self._wants_conversions = bool(settings.conversions_topic)
         self.server = Server(settings.redis_url, settings.redis_password, timeout_s)
         self.channels = Channels(self.namespace)
         self.catalog = Catalog(self.server, self.namespace)
@@ -80,6 +81,11 @@ class Store:
     def positions(self) -> Positions:
         """Every record below these offsets is in the counts."""
         return lowest([shard.positions() for shard in self.shards()])
+
+    def counts_conversions(self) -> bool:
+        """Until a worker has made the store, the settings say."""
+        layout = self.layout()
+        return bool(layout.conversions_topic) if layout else self._wants_conversions
 
     def watermark_s(self, kind: Literal["impression", "click", "conversion"]) -> int:
         """Every event of this kind that arrived before this time is counted. 0 if none is known."""

@@ -77,6 +77,12 @@ class AdIndex:
             vars(self).pop(cached, None)
 
     @cached_property
+    def prices(self) -> NDArray[np.float64]:
+        """By row. An unlisted ad has none."""
+        listed = [ad.price for ad in self.campaign.ads.values()]
+        return np.append(listed, np.zeros(len(self.ads) - len(listed)))
+
+    @cached_property
     def prior_shapes(self) -> Shapes:
         return shapes_of(list(map(self.priors.get, self.ads)))
 

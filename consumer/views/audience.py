@@ -78,7 +78,7 @@ class Audience:
         return mix_of(self.segments.index, impressions, self._requested, time.time())
 
     def _chances_of_best(self, contexts: Indices) -> FloatArray:
-        alpha, beta = self.segments.factors.contrasts(contexts)
+        alpha, beta = self.segments.worth.contrasts(contexts)
         return chance_of_best(alpha[:, self._active], beta[:, self._active])
 
     def _shares_of(self, mixes: list[Mix], effort: float = 1) -> FloatArray:
@@ -95,7 +95,7 @@ class Audience:
         lines = np.arange(len(mixes)).repeat([len(mix.weights) for mix in mixes])
         for first in range(0, len(lines), at_once := max(1, _CELLS_AT_ONCE // ads)):
             some = slice(first, first + at_once)
-            each = odds.among_each(self.segments.factors.draws(contexts[some]), self._active)
+            each = odds.among_each(self.segments.worth.draws(contexts[some]), self._active)
             np.add.at(shares, lines[some], each * weights[some, None])
         holdout = self.counts.record.campaign.rules.holdout
         return shares * (1 - holdout) + odds.held_out(self._active) * holdout

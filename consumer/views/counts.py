@@ -7,14 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.caching import cached_property
-from consumer.campaigns import Prior
+from consumer.campaigns import Goal, Prior
 from consumer.ledger.rows import Integers
 from consumer.policies import Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.fading import faded_priors
 from consumer.policies.holds import Hold
+from consumer.policies.worth import Earnings
 from consumer.records import Record
 from consumer.views.ad_index import AdIndex
+from consumer.views.earnings import Clicks, SalesFit, pursued, sales_fitted
 from consumer.views.fits import Fit, fitted
 from consumer.views.segments import Segments
 from consumer.views.sums import Lens, Sums
@@ -71,7 +73,15 @@ class Counts:
         holds = {self.index.row_of[ad]: hold for ad, hold in self.holds.items()}
         priors = self._prior_shapes() if self.index.priors else None
         timing = self._fit_in_use.timing if self._fit_in_use else None
-        return Odds(self.record.campaign.rules, *self.evidence(), priors, holds, timing)
+        rules, earnings = self.record.campaign.rules, None
+        if rules.goal != "clicks":
+            earnings = Earnings(self.goal, self.index.prices, self._sales and self._sales.sales)
+        return Odds(rules, *self.evidence(), priors, holds, timing, earnings)
+
+    @cached_property
+    def goal(self) -> Goal:
+        """What the ads are ranked by: the campaign's goal, unless that has no evidence."""
+        return pursued(self.index, self.sums)
 
     @cached_property
     def priors(self) -> dict[str, Prior]:
@@ -101,7 +111,10 @@ class Counts:
     def segments(self, last: Segments | None = None) -> Segments:
         """Fit the features' model, for a campaign that has features and ads."""
         known = self.odds.given_priors, self.odds.timing
-        return Segments(self.index, self.evidence_by_tally(), last, *known)
+        sold = self._sales.by_tally if self._sales else None
+        return Segments(
+            self.index, self.evidence_by_tally(), last, *known, self.odds.per_click, sold
+        )
 
     def evidence(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """The impressions and clicks that the policy sees, after any half-life and time model."""
@@ -126,6 +139,8 @@ class Counts:
             and self.has_holds(other.holds)
             and self.sums.same_counts(other.sums)
             and self._fit_in_use is other._fit_in_use
+            and self.goal == other.goal
+            and self._sales is other._sales
         )
 
     def has_holds(self, holds: Mapping[str, Hold]) -> bool:
@@ -140,6 +155,16 @@ class Counts:
     @property
     def _fit_in_use(self) -> Fit | None:
         return self.fit if self.record.campaign.rules.policy == "adaptive" else None
+
+    @cached_property
+    def _sales(self) -> SalesFit | None:
+        """Just after an edit, the fit may be for another goal. Time is then left out."""
+        if self.goal == "clicks":
+            return None
+        if self.fit and self.fit.sales and self.fit.sales.goal == self.goal:
+            return self.fit.sales
+        undated = Clicks.undated(self.index, self.sums)
+        return sales_fitted(self.index, self.sums, undated, self._now_s)
 
     def _prior_shapes(self) -> Shapes:
         ages_s = self._now_s - self.index.priors_since_s

@@ -15,6 +15,7 @@ from consumer.policies.fading import remaining
 from consumer.policies.timeline import Timeline, period_starts_s, weigh
 from consumer.views.ad_index import AdIndex
 from consumer.views.appeal import Appeal, appeal_of
+from consumer.views.earnings import Clicks, SalesFit, sales_fitted
 from consumer.views.past import Past, period_of
 from consumer.views.sums import Sums
 
@@ -41,6 +42,7 @@ class Fit(NamedTuple):
     changed_s: FloatArray
     """When its rate was seen to change, or NaN."""
     timing: Timing
+    sales: SalesFit | None
     at_s: float
     until_s: float
 
@@ -64,6 +66,7 @@ class Fit(NamedTuple):
             counts=spread(self.counts),
             evidence=spread(self.evidence),
             appeal=self.appeal and self.appeal._replace(by_tally=spread(self.appeal.by_tally, 1)),
+            sales=self.sales and self.sales._replace(by_tally=spread(self.sales.by_tally)),
         )
 
     def for_ads(self, index: AdIndex) -> "Fit":
@@ -79,10 +82,13 @@ class Fit(NamedTuple):
             pending=moved(self.pending),
             changed_s=moved(self.changed_s, np.nan),
             timing=Timing._make(map(moved, self.timing)),
+            sales=self.sales and self.sales.for_rows(rows),
         )
 
     def is_behind(self, sums: Sums) -> bool:
         """Whether enough has been counted since for a new fit to differ."""
+        if self.sales and self.sales.is_behind(sums):
+            return True
         shown, clicked = self.counts.sum(axis=1).tolist()
         more_shown, more_clicked = (sums.counts - self.counts).sum(axis=1).tolist()
         return bool(max(more_clicked, more_shown * (clicked + 1) / (shown + 1)) >= _NEWS_CLICKS)
@@ -144,6 +150,7 @@ def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | Non
         (used * waiting).sum(axis=1) / np.maximum((used * (read + unread)).sum(axis=1), 1e-300),
         weights.changed_s,
         Timing((read + unread).sum(axis=1), waiting.sum(axis=1), weights.suspects),
+        sales_fitted(index, sums, rows.clicks, until_s),
         now_s,
         now_s + max(_LIFE_S, _LIFE_IN_COSTS * (time.thread_time() - started_s)),
     )
@@ -165,6 +172,10 @@ class _Rows:
         self._shape = len(index.ads), len(self.starts_s)
         self.place = index.rows[self.tally] * len(self.starts_s) + period_of(self.starts_s, times_s)
         """In a flattened array by [ad, period]."""
+
+    @property
+    def clicks(self) -> Clicks:
+        return Clicks(self.starts_s, self.tally, self.place, self.counts[1], self.faded[1])
 
     def by_period(self, line: NDArray[np.floating]) -> FloatArray:
         sums = np.bincount(self.place, line, math.prod(self._shape))

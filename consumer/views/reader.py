@@ -138,7 +138,7 @@ class Reader:
         return self._ledgers
 
     def _needs_past(self, record: Record) -> bool:
-        return self._past or record.campaign.rules.policy == "adaptive"
+        return self._past or record.campaign.rules.weighs_time
 
     def _add_up(self, name: str, record: Record, sets: _Sets) -> Sums:
         now_s, lens = time.time(), Lens.of(record, lift=self._lift)

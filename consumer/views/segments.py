@@ -10,6 +10,8 @@ from consumer.policies.adaptive import Timing
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
 from consumer.policies.factors import Cells, Factors, fit
+from consumer.policies.factors_worth import ByContext
+from consumer.policies.worth import PerClick
 from consumer.views.ad_index import AdIndex
 from consumer.views.numbering import UNKNOWN
 
@@ -56,7 +58,10 @@ class CellIndex:
 
 
 class Segments:
-    """For a campaign with features and ads. With its `last`, only what is new costs much."""
+    """For a campaign with features and ads. With its `last`, only what is new costs much.
+
+    A goal other than clicks gives `per_click`, and `sold` where orders count: see `SalesFit`.
+    """
 
     def __init__(
         self,
@@ -65,6 +70,8 @@ class Segments:
         last: "Segments | None" = None,
         priors: Shapes | None = None,
         timing: Timing | None = None,
+        per_click: PerClick | None = None,
+        sold: FloatArray | None = None,
     ) -> None:
         if last and last.index.ads is ads:
             self.index: CellIndex = last.index
@@ -74,6 +81,11 @@ class Segments:
                 last = None
         cells, warm_start = self.index.cells(by_tally), last.factors if last else None
         self.factors: Factors = fit(cells, len(ads.ads), warm_start, priors, timing)
+        orders = None
+        if per_click and sold is not None:
+            orders = self.index.cells(sold * [[per_click.trials.item()], [1]])
+        start = last.worth if last else None
+        self.worth: ByContext = ByContext(self.factors, per_click, orders, start)
 
     @property
     def has_values(self) -> bool:

@@ -1,13 +1,14 @@
 """How a campaign's ads stand: what `adlever stats` prints and the gauges show."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from consumer.campaigns import Prior
-from consumer.policies import FloatArray, chance_of_best, interval
+from consumer.policies import Estimate, FloatArray, chance_of_best, interval
 from consumer.policies.holds import SILENT_SHARE, Hold
+from consumer.policies.worth import Worth
 from consumer.times import format_s
 from consumer.views.audience import traffic_shares
 from consumer.views.counts import Counts
@@ -24,6 +25,7 @@ class Standing(Sold):
     high: float
     """`low` and `high` bound the posterior's central 95%, with its prior and any half-life."""
     chance_of_best: float | None
+    """By the goal."""
     share: float | None
     """The chance of being selected now. Only active ads have these two."""
     held: Hold | None
@@ -34,6 +36,8 @@ class Standing(Sold):
     """The share of its clicks that has yet to come, going by the campaign's delays."""
     changed: str | None
     """When its rate was seen to change."""
+    worth: Estimate | None
+    """What it is believed to earn for each impression, where it is not ranked by clicks."""
 
 
 def standings(counts: Counts, share: FloatArray | None = None) -> Iterator[Standing]:
@@ -42,11 +46,13 @@ def standings(counts: Counts, share: FloatArray | None = None) -> Iterator[Stand
     if not index.ads:
         return
     alpha, beta, holds = counts.odds.alpha, counts.odds.beta, _in_force(counts)
+    worth = counts.odds.worth
+    worths = _estimates(worth)
     chances: dict[int, float] = {}
     shares: dict[int, float] = {}
     if len(active := index.active):
         share = traffic_shares(counts) if share is None else share
-        best = chance_of_best(alpha[active], beta[active])
+        best = chance_of_best(worth.alpha[active], worth.beta[active])
         chances, shares = (
             dict(zip(active.tolist(), p.tolist(), strict=True)) for p in (best, share)
         )
@@ -56,7 +62,15 @@ def standings(counts: Counts, share: FloatArray | None = None) -> Iterator[Stand
     for row, (ad, state, impressions, clicks, low, high, pending, changed) in enumerate(rows):
         rate = clicks / impressions if impressions else None
         now = chances.get(row), shares.get(row), holds.get(ad), counts.priors.get(ad)
-        yield Standing(ad, state, impressions, clicks, rate, low, high, *now, pending, changed)
+        yield Standing(
+            ad, state, impressions, clicks, rate, low, high, *now, pending, changed, worths[row]
+        )
+
+
+def _estimates(worth: Worth) -> Sequence[Estimate | None]:
+    if worth.goal == "clicks":
+        return [None] * len(worth.alpha)
+    return list(map(Estimate, *(each.tolist() for each in (worth.mean, *worth.interval()))))
 
 
 def _times(counts: Counts) -> tuple[list[float | None], list[str | None]]:

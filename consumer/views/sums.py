@@ -11,7 +11,7 @@ from consumer.ledger import delays
 from consumer.ledger.names import ad_and_group
 from consumer.ledger.orders import NO_ORDERS, Orders
 from consumer.ledger.periods import Resolution, ends_s, within
-from consumer.ledger.rows import NO_ROWS, Rows, concatenate
+from consumer.ledger.rows import NO_ROWS, Integers, Rows, concatenate
 from consumer.policies.fading import remaining
 from consumer.records import Exclusion, Record, Stretch
 from consumer.views.past import Dated, Past
@@ -128,19 +128,23 @@ def excluded(names: list[bytes], rows: Rows, exclusions: Sequence[Exclusion]) ->
     return marked
 
 
+def stretch_numbers(stretches: Sequence[Stretch], share: int, times_s: Integers) -> Integers:
+    """A time is in the last stretch of its share that had begun, or else in the first."""
+    numbers = [n for n, each in enumerate(stretches, 1) if each.holdout_per_mille == share]
+    starts_s = [stretches[number - 1].since_s for number in numbers[1:]]
+    return np.array(numbers or [0])[np.searchsorted(starts_s, times_s, "right")]
+
+
 def _by_stretch(names: list[bytes], rows: Rows, stretches: Sequence[Stretch]) -> Rows:
-    """A row is in the last stretch of its share that had begun, or else in the first."""
     shares = np.array([ids.per_mille_of(ad_and_group(name)[1]) for name in names], int)
     parts, (periods, lengths) = [], rows.runs()
     for share in np.unique(shares[shares > 0]):
-        numbers = [n for n, each in enumerate(stretches, 1) if each.holdout_per_mille == share]
-        starts_s = [stretches[number - 1].since_s for number in numbers[1:]]
-        places = np.searchsorted(starts_s, periods.start_s, "right")
-        used, renumbered = np.unique(places, return_inverse=True)
+        numbers = stretch_numbers(stretches, share, periods.start_s)
+        used, renumbered = np.unique(numbers, return_inverse=True)
         keys = (renumbered * len(names)).repeat(lengths) + rows.tally
         sums = np.array([np.bincount(keys, each) for each in rows.sums], np.int64)
         place, tally = np.divmod(np.arange(sums.shape[1]), len(names))
-        stretch = np.array(numbers or [0])[used[place]]
+        stretch = used[place]
         parts.append(
             Rows(tally, stretch, np.zeros_like(tally), *sums).where(shares[tally] == share)
         )

@@ -26,11 +26,13 @@ from producer_sim.evaluate.scenario import Scenario
 from producer_sim.feature_worlds import FEATURE_WORLDS, FEATURES, FeatureWorld
 from producer_sim.readers import Log, Matrix, ReadOptions, read
 from producer_sim.report import write_report
+from producer_sim.shop_worlds import SHOP_WORLDS
 from producer_sim.worlds import WORLDS, World
 
 _WORLD_LISTS: dict[str, Mapping[str, World | FeatureWorld]] = {
     "Worlds": WORLDS,
     f"Worlds with the features {', '.join(FEATURES)}": FEATURE_WORLDS,
+    "Worlds with orders, whose goal is value unless you say": SHOP_WORLDS,
 }
 # Click leaves a paragraph unwrapped if it starts with \b.
 _WORLD_LIST = "\n\n".join(
@@ -46,7 +48,7 @@ _WORLD_LIST = "\n\n".join(
 )
 @click.option(
     "--world",
-    type=click.Choice([*WORLDS, *FEATURE_WORLDS]),
+    type=click.Choice([*WORLDS, *FEATURE_WORLDS, *SHOP_WORLDS]),
     metavar="NAME",
     help="A simulated world, listed below, in place of FILE.",
 )
@@ -63,7 +65,7 @@ _WORLD_LIST = "\n\n".join(
     "rules_file",
     type=click.File("rb"),
     metavar="FILE",
-    help="Take rules and ads' own priors from what `adlever campaigns export` wrote.",
+    help="Take rules and ads' priors and prices from what `adlever campaigns export` wrote.",
 )
 @click.option("--campaign", metavar="NAME", help="Whose rules, if that file has several.")
 @click.option(
@@ -113,6 +115,8 @@ def evaluate(
 
     Given rules, it plays each policy both with and without them.
     """
+    if world in SHOP_WORLDS and not rules_file:
+        rule_flags["goal"] = rule_flags["goal"] or "value"
     scenario = scenario_of(parse_changes(rule_flags), rules_file, campaign, pace)
     policies = list(
         dict.fromkeys(policies or ([scenario.rules.policy] if rules_file else POLICIES))
@@ -140,9 +144,10 @@ def evaluate(
 def _on_named_world(
     name: str, wishes: Wishes, scenario: Scenario, *, features_chosen: bool
 ) -> Comparison:
-    if name in WORLDS:
-        return on_world(WORLDS[name], wishes, _featureless(scenario, f"the world {name}"))
+    if plain := (WORLDS | SHOP_WORLDS).get(name):
+        return on_world(plain, wishes, _featureless(scenario, f"the world {name}"))
     world = FEATURE_WORLDS[name]
+    scenario.check_goal(f"the world {name}", prices=False)
     if not features_chosen:
         scenario = scenario.with_features(world.features)
     return on_feature_world(world, wishes, scenario)

@@ -22,10 +22,10 @@ def scenario_of(
     name, campaign = _campaign_in(file, name) if file else (None, Campaign())
     priors = {ad: listed.prior for ad, listed in campaign.ads.items() if listed.prior}
     rounds_a_second = None if pace is None else _parse_pace(pace)
+    prices = {ad: listed.price for ad, listed in campaign.ads.items() if listed.price}
     # No simulated visitor comes back, so stickiness would change nothing.
-    return Scenario(
-        changed(campaign.rules, {**changes, "sticky": False}), priors, name, rounds_a_second
-    )
+    rules = changed(campaign.rules, {**changes, "sticky": False})
+    return Scenario(rules, priors, name, rounds_a_second, prices=prices)
 
 
 def _campaign_in(file: BinaryIO, name: str | None) -> tuple[str, Campaign]:

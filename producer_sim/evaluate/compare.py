@@ -8,11 +8,13 @@ import numpy as np
 
 from consumer.campaigns import DEFAULT_CAMPAIGN, Policy
 from consumer.errors import InputError
+from consumer.policies import FloatArray
 from producer_sim.evaluate.figures import Strata
 from producer_sim.evaluate.plan import Plan, Wishes, default_runs, plan_for
 from producer_sim.evaluate.play import CURVE_POINTS, Outcome, play_matrix, play_world
 from producer_sim.evaluate.scenario import Scenario
 from producer_sim.readers import Counts, Matrix, Totals
+from producer_sim.shops import Shop, fixed_offers
 from producer_sim.worlds import World, fixed
 
 
@@ -31,6 +33,7 @@ class Comparison:
 
 def on_matrix(matrix: Matrix, wishes: Wishes, scenario: Scenario) -> Comparison:
     scenario = scenario.fitted({DEFAULT_CAMPAIGN: matrix.ads}, "a matrix")
+    scenario.check_goal("a matrix", prices=False)
     ads, rounds = len(matrix.ads), wishes.rounds or len(matrix.cells)
     runs = wishes.runs or default_runs(ads, visitors=rounds)
     plan = plan_for(wishes, rounds=rounds, runs=runs, ads=ads, integrals=scenario.moves_shares)
@@ -58,12 +61,20 @@ def on_world(world: World, wishes: Wishes, scenario: Scenario) -> Comparison:
     runs = wishes.runs or default_runs(world.ads)
     plan = Plan(wishes.rounds or world.rounds, runs, wishes.delay or world.delay, wishes.seed)
     plan.check_size(world.ads)
+    notes = [f"A simulated world: {world.summary}."]
+    if world.shop:
+        plan.check_orders()
+        notes += ["Its ads have their own prices, or none."] * bool(scenario.prices)
+        scenario = replace(scenario, prices={})
+    else:
+        scenario.check_goal("this world")
+        world = _priced(world, scenario.prices_of((DEFAULT_CAMPAIGN, ad) for ad in ads))
 
     def play(policy: Policy, under: Scenario) -> Outcome:
         priors = under.own_priors((DEFAULT_CAMPAIGN, ad) for ad in ads)
-        return play_world(policy, world, under, priors, **asdict(plan))
+        return play_world(policy, world, under, priors, scenario.rules.goal, **asdict(plan))
 
-    return Comparison(plan, [f"A simulated world: {world.summary}."], ads, play, scenario)
+    return Comparison(plan, notes, ads, play, scenario)
 
 
 def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
@@ -74,6 +85,7 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
         raise InputError("no ad in the file has impressions, so there are no rates to simulate")
     ads_by_campaign = {name: counts.ads for name, counts in zip(names, campaigns, strict=True)}
     scenario = scenario.fitted(ads_by_campaign, "a file of totals")
+    scenario.check_goal("a file of totals")
     plan = _plan_for_totals(campaigns, wishes, scenario)
     turns = np.resize(np.random.default_rng(plan.seed).permutation(len(campaigns)), plan.runs)
     # Campaigns with equally many ads are played together, so runs are in order of that number.
@@ -87,11 +99,15 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
         for number, (ads, group) in enumerate(groups.items()):
             rates = [campaigns[turn].clicks / campaigns[turn].impressions for turn in group]
             world = World(totals.description, ads, fixed(rates), plan.rounds)
-            own = under.own_priors((names[t], ad) for t in group for ad in campaigns[t].ads)
+            pairs = [(names[turn], ad) for turn in group for ad in campaigns[turn].ads]
+            world = _priced(world, scenario.prices_of(pairs).reshape(-1, ads))
+            own = under.own_priors(pairs)
             priors = own and (own[0].reshape(-1, ads), own[1].reshape(-1, ads))
             share = replace(_unhurried(policy, under, plan), runs=len(group))
             share = replace(share, seed=plan.seed + number)
-            parts.append(play_world(policy, world, under, priors, **asdict(share)))
+            parts.append(
+                play_world(policy, world, under, priors, scenario.rules.goal, **asdict(share))
+            )
         return _joined(parts)
 
     notes = [totals.description, "Each ad's rate in the file is taken as its true rate."]
@@ -105,6 +121,10 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
     )
     balanced = plan.runs > len(campaigns) and plan.runs % len(campaigns) == 0
     return Comparison(plan, notes, [], play, scenario, turns if balanced else None)
+
+
+def _priced(world: World, prices: FloatArray) -> World:
+    return replace(world, shop=Shop(fixed_offers(prices)))
 
 
 def _shown(counts: Counts) -> Counts:
@@ -134,8 +154,10 @@ def _unhurried(policy: Policy, scenario: Scenario, plan: Plan) -> Plan:
 
 def _joined(parts: Sequence[Outcome]) -> Outcome:
     curves, runs = [part.curve_clicks for part in parts], [len(part.clicks) for part in parts]
+    earned = [part.earned for part in parts if part.earned is not None]
     return replace(
         parts[0],
+        earned=np.concatenate(earned) if earned else None,
         clicks=np.concatenate([part.clicks for part in parts]),
         regret=np.concatenate([part.regret for part in parts]),
         curve_clicks=np.average(curves, axis=0, weights=runs).tolist(),

@@ -14,13 +14,15 @@ Outcomes = Mapping[Entrant, Outcome]
 
 _HEADINGS = {
     "clicks": "clicks",
+    "conversions": "conversions",
+    "value": "value",
     "regret": "regret",
     "regret_p95": "95th percentile",
     "regret_ratio": "regret / thompson's",
     "rules_effect": "effect of the rules",
 }
-_CAPTION = "Means over the runs, with 95% intervals. Regret is the clicks lost against the best ad."
-_EFFECT_CAPTION = " The effect is in clicks, against the same policy with no rules."
+_CAPTION = "Means over the runs, with 95% intervals. Regret is the {} lost against the best ad."
+_EFFECT_CAPTION = " The effect is in {}, against the same policy with no rules."
 
 
 def comparison_json(comparison: Comparison, outcomes: Outcomes) -> dict[str, object]:
@@ -43,11 +45,13 @@ def print_comparison(comparison: Comparison, outcomes: Outcomes) -> None:
 
 def comparison_report(comparison: Comparison, outcomes: Outcomes, subject: str) -> Report:
     rows = _rows(comparison, outcomes)
-    leader = max(outcomes, key=lambda entrant: (entrant.ruled, outcomes[entrant].clicks.mean()))
+    goal = comparison.scenario.rules.goal
+    totals = {entrant: total for entrant, row in rows.items() if (total := row[goal])}
+    leader = max(totals, key=lambda entrant: (entrant.ruled, totals[entrant].value))
     return Report(
         title=f"Policies compared on {subject}",
         notes=[*comparison.notes, str(comparison.plan), *comparison.scenario.notes],
-        highlights=[(f"clicks by {p}", row["clicks"]) for p, row in rows.items() if row["clicks"]],
+        highlights=[(f"{goal} by {entrant}", total) for entrant, total in totals.items()],
         tables=[_table(comparison, outcomes)],
         curves=[
             Curve(str(entrant), each.curve_rounds, each.curve_clicks, entrant == Entrant("uniform"))
@@ -60,11 +64,12 @@ def comparison_report(comparison: Comparison, outcomes: Outcomes, subject: str) 
 
 
 def _rows(comparison: Comparison, outcomes: Outcomes) -> dict[Entrant, dict[str, Figure | None]]:
-    return {entrant: _row(entrant, outcomes, comparison.strata) for entrant in outcomes}
+    return {entrant: _row(entrant, outcomes, comparison) for entrant in outcomes}
 
 
-def _row(entrant: Entrant, outcomes: Outcomes, strata: figures.Strata) -> dict[str, Figure | None]:
+def _row(entrant: Entrant, outcomes: Outcomes, comparison: Comparison) -> dict[str, Figure | None]:
     outcome, thompson = outcomes[entrant], outcomes.get(Entrant("thompson"))
+    strata, earned = comparison.strata, outcome.earned
     row = {
         "clicks": figures.mean(outcome.clicks, strata),
         "regret": figures.mean(outcome.regret, strata),
@@ -73,6 +78,8 @@ def _row(entrant: Entrant, outcomes: Outcomes, strata: figures.Strata) -> dict[s
         if thompson and outcome is not thompson
         else None,
     }
+    if earned is not None:
+        row[comparison.scenario.rules.goal] = figures.mean(earned, strata)
     if entrant.ruled:
         # Regret differs by the same clicks, but in a world it leaves out the visitors' luck.
         plain = outcomes[Entrant(entrant.policy)]
@@ -83,11 +90,12 @@ def _row(entrant: Entrant, outcomes: Outcomes, strata: figures.Strata) -> dict[s
 def _table(comparison: Comparison, outcomes: Outcomes) -> Table:
     rows = _rows(comparison, outcomes)
     filled = [name for name in _HEADINGS if any(row.get(name) for row in rows.values())]
+    goal = comparison.scenario.rules.goal
     return Table(
-        "Clicks and regret",
+        f"{goal.capitalize()} and regret",
         ["policy", *(_HEADINGS[name] for name in filled)],
         [[str(who), *(row.get(name) or "" for name in filled)] for who, row in rows.items()],
-        _CAPTION + _EFFECT_CAPTION * ("rules_effect" in filled),
+        _CAPTION.format(goal) + _EFFECT_CAPTION.format(goal) * ("rules_effect" in filled),
     )
 
 

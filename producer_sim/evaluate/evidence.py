@@ -1,11 +1,14 @@
 """The part of a log that can tell what another policy would have earned, and why the rest can't."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.campaigns import Goal
+from consumer.ledger.orders import UNITS
 from consumer.policies import FloatArray
 from producer_sim.readers import Log
 
@@ -39,6 +42,19 @@ class Evidence:
     """The campaign and ad of each `pair`."""
     row: NDArray[np.intp]
     """How many impressions of the whole log came before."""
+    goal: Goal = "clicks"
+    value: FloatArray | None = None
+    """Of each impression's order, or 0. None where the log has no such column."""
+    prices: FloatArray = field(default_factory=lambda: np.zeros(0))
+    """By `pair`. This and `value` are only there under a goal other than clicks."""
+
+    @cached_property
+    def earned(self) -> FloatArray:
+        """Of the goal, by each impression."""
+        value = np.zeros(len(self.clicked)) if self.value is None else self.value
+        if self.goal == "value":
+            return np.asarray(value + self.clicked * self.prices[self.pair])
+        return (self.clicked if self.goal == "clicks" else value > 0).astype(float)
 
     @property
     def impressions(self) -> NDArray[np.intp]:
@@ -92,6 +108,14 @@ def gather(log: Log, rounds: int | None) -> Evidence:
         names,
         np.flatnonzero(kept),
     )
+
+
+def with_goal(evidence: Evidence, log: Log, goal: Goal, prices: FloatArray) -> Evidence:
+    if goal == "clicks":
+        return evidence
+    columns = [chunk.order_value for chunk in log.chunks() if chunk.order_value is not None]
+    value = np.concatenate(columns)[evidence.row] / UNITS if columns else None
+    return replace(evidence, goal=goal, value=value, prices=prices)
 
 
 def elapsed_s(log: Log, evidence: Evidence, pace: float | None) -> FloatArray:

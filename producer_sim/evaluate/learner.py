@@ -7,6 +7,7 @@ from consumer.policies import FloatArray, Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
+from consumer.policies.worth import Earnings
 from producer_sim.evaluate.history import History
 from producer_sim.evaluate.in_flight import LateClicks
 from producer_sim.evaluate.plan import default_pace, default_steps
@@ -48,7 +49,7 @@ class Learner:
             self._seen, self._weights = np.zeros((2, 3, *clicks.shape))
             self._memory += [*self._seen, *self._weights]
 
-    def odds(self, played: int) -> Odds:
+    def odds(self, played: int, earnings: Earnings | None = None) -> Odds:
         """Return the odds after this many rounds."""
         now_s, priors = played / self._pace, None
         if self._priors:
@@ -59,9 +60,9 @@ class Learner:
             )
         if self._history:
             impressions, clicks, timing = self._history.evidence(now_s)
-            return Odds(self._rules, impressions, clicks, priors, timing=timing)
+            return Odds(self._rules, impressions, clicks, priors, timing=timing, earnings=earnings)
         evidence = self._faded(now_s) if self._half_life_s else (self._impressions, self._clicks)
-        return Odds(self._rules, *evidence, priors)
+        return Odds(self._rules, *evidence, priors, earnings=earnings)
 
     def receive(self, late: LateClicks) -> None:
         """Add clicks that came later than their impressions to the raw counts."""

@@ -7,10 +7,13 @@ from numpy.typing import NDArray
 
 from consumer.policies import FloatArray, Odds, factors
 from consumer.policies.contest import Indices
+from consumer.policies.factors_worth import ByContext
 from consumer.policies.fading import faded_priors, remaining
 from consumer.policies.timeline import period_starts_s
+from consumer.policies.worth import Earnings
 from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_contexts import Contexts
+from producer_sim.evaluate.log_orders import LogOrders
 from producer_sim.evaluate.log_past import Past, Weighed
 from producer_sim.evaluate.log_walk import Schedule, Walk, sampled, slices
 from producer_sim.evaluate.scenario import Scenario
@@ -36,6 +39,7 @@ class _Campaign:
     ) -> None:
         index = evidence.campaign[rows[0]]
         first, self.ads = int(evidence.first_pairs[index]), int(evidence.ad_counts[index])
+        self.rows, self.pairs = rows, first + np.arange(self.ads)
         self.rules = scenario.rules_for("adaptive")
         self.priors = scenario.own_priors(evidence.names[first : first + self.ads])
         self.values, self.clicked = contexts.values, evidence.clicked[rows]
@@ -55,14 +59,17 @@ class _Run:
 
     def __init__(self, campaign: _Campaign, number: int) -> None:
         self._campaign, self._number = campaign, number
-        self._rows, self._clicked = np.zeros(0, np.intp), np.zeros(0, bool)
+        self._rows = np.zeros(0, np.intp)
+        self._clicked, self._ordered = np.zeros((2, 0), bool)
         self._model: factors.Factors | None = None
+        self._worth: ByContext | None = None
 
-    def learn(self, rows: Indices, clicked: NDArray[np.bool_]) -> None:
+    def learn(self, rows: Indices, clicked: NDArray[np.bool_], ordered: NDArray[np.bool_]) -> None:
         """They change no choice until the next `refit`."""
         self._rows, self._clicked = np.append(self._rows, rows), np.append(self._clicked, clicked)
+        self._ordered = np.append(self._ordered, ordered)
 
-    def refit(self, now_s: float, weighed: Weighed | None) -> None:
+    def refit(self, now_s: float, weighed: Weighed | None, earnings: Earnings | None) -> None:
         campaign, rules = self._campaign, self._campaign.rules
         cells = campaign.cells(self._rows, *self._weights(now_s, weighed))
         shown, clicked = (
@@ -70,14 +77,20 @@ class _Run:
         )
         priors = campaign.priors and faded_priors(campaign.priors, now_s, rules)
         timing = weighed.timing(self._number) if weighed else None
-        self._odds = odds = Odds(rules, shown, clicked, priors, timing=timing)
+        self._odds = odds = Odds(rules, shown, clicked, priors, timing=timing, earnings=earnings)
         self._model = factors.fit(cells, campaign.ads, self._model, odds.given_priors, odds.timing)
+        orders = None
+        if odds.per_click and self._ordered.any():
+            left, _ = self._weights(now_s, None)
+            trials = left * self._clicked * odds.per_click.trials
+            orders = campaign.cells(self._rows, trials, left * self._ordered)
+        self._worth = ByContext(self._model, odds.per_click, orders, self._worth)
 
     def chances(self, values: Indices, context: Indices, rng: np.random.Generator) -> FloatArray:
         """Return each [visitor, ad]'s probability, or else 1 for an ad drawn with them."""
-        assert self._model
+        assert self._worth
         ads, holdout = np.arange(self._campaign.ads), self._campaign.rules.holdout
-        alpha, beta = self._model.draws(values)
+        alpha, beta = self._worth.draws(values)
         affordable = max(FIT_COST / len(ads), len(context) / _DRAWS_IN_AN_INTEGRAL)
         if len(values) > affordable and self._odds.is_bare_contest:
             winners = rng.beta(alpha[context, :-1], beta[context, :-1]).argmax(axis=1)
@@ -116,8 +129,16 @@ class _Run:
 class _Walkers:
     """A campaign's runs and rehearsals, in step."""
 
-    def __init__(self, campaign: _Campaign, count: int, *, timed: bool) -> None:
-        self._campaign = campaign
+    def __init__(
+        self,
+        campaign: _Campaign,
+        count: int,
+        orders: LogOrders | None,
+        times_s: FloatArray | None,
+        *,
+        timed: bool,
+    ) -> None:
+        self._campaign, self._orders, self._times_s = campaign, orders, times_s
         self._runs = [_Run(campaign, number) for number in range(count)]
         half_life_s = campaign.rules.half_life_ms / 1000
         self._past = Past(count, campaign.ads, half_life_s) if timed else None
@@ -130,8 +151,9 @@ class _Walkers:
         for batch in np.split(np.arange(len(step)), np.flatnonzero(np.diff(step)) + 1):
             now_s = self._campaign.times_s[batch[0]]
             weighed = self._weighed(now_s)
-            for run in self._runs:
-                run.refit(now_s, weighed)
+            earnings = self._orders.earnings(self._campaign.pairs, now_s) if self._orders else None
+            for number, run in enumerate(self._runs):
+                run.refit(now_s, weighed, earnings and earnings.of_run(number))
             yield from (batch[part] for part in slices(len(batch), size))
 
     def chances_and_rates(
@@ -147,14 +169,25 @@ class _Walkers:
     def learn(self, run: Indices, rows: Indices, clicked: NDArray[np.bool_]) -> None:
         if self._past:
             self._past.add(run, self._campaign.ad[rows], self._campaign.times_s[rows], clicked)
+        ordered = np.zeros(len(rows), bool)
+        if self._orders:
+            ordered = self._orders.learn(run, self._campaign.rows[rows], clicked, self._times_s)
         for number, each in enumerate(self._runs):
-            each.learn(rows[run == number], clicked[run == number])
+            own = run == number
+            each.learn(rows[own], clicked[own], ordered[own])
 
     def _weighed(self, now_s: float) -> Weighed | None:
         if not self._past:
             return None
         starts_s = period_starts_s(0, now_s)
         return self._past.weighed(now_s, np.array([run.exposure(starts_s) for run in self._runs]))
+
+
+def _per_click(evidence: Evidence) -> FloatArray:
+    """Return what a click on each pair earned of the goal in the log."""
+    clicks, earned = (np.bincount(evidence.pair, e) for e in (evidence.clicked, evidence.earned))
+    usual = earned.sum() / clicks.sum()
+    return np.where(clicks > 0, earned / np.maximum(clicks, 1), usual)
 
 
 def walk_by_features(
@@ -165,17 +198,19 @@ def walk_by_features(
     times_s: FloatArray | None,
     timed: Container[int],
     seed: int,
+    orders: LogOrders | None = None,
 ) -> Walk:
     """The campaigns in `timed` weigh their past by time before each batch."""
     rng, weights, learned = np.random.default_rng(seed), np.zeros(len(evidence.ad)), 0
     earned = np.zeros((plan.walkers, len(evidence.campaigns)))
+    per_click = _per_click(evidence)
     by_campaign = np.split(evidence.campaign.argsort(stable=True), evidence.impressions.cumsum())
     for index, rows in enumerate(by_campaign[:-1]):
         campaign = _Campaign(evidence, contexts, rows, scenario, times_s)
-        walkers = _Walkers(campaign, plan.walkers, timed=index in timed)
+        walkers = _Walkers(campaign, plan.walkers, orders, times_s, timed=index in timed)
         for part in walkers.parts(plan.step[rows]):
             chances, rates = walkers.chances_and_rates(part, rng)
-            earned[:, index] += (chances * rates).sum(axis=(1, 2))
+            earned[:, index] += (chances * rates * per_click[campaign.pairs]).sum(axis=(1, 2))
             logged = np.arange(len(part)), campaign.ad[part]
             sample = sampled(evidence, plan, rows[part], chances[:, *logged], rates[logged], rng)
             walkers.learn(sample.run, part[sample.place], sample.clicked)

@@ -10,6 +10,7 @@ from consumer.policies import FloatArray, Odds
 from consumer.policies.adaptive import Timing
 from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
+from producer_sim.evaluate.log_orders import LogOrders
 from producer_sim.evaluate.log_past import Pasts
 from producer_sim.evaluate.scenario import Scenario
 
@@ -29,11 +30,12 @@ class LogLearner:
         runs: int,
         times_s: FloatArray | None,
         pasts: Pasts | None = None,
+        orders: LogOrders | None = None,
     ) -> None:
         self._rules, self._priors = scenario.rules_for(policy), scenario.own_priors(names)
         self._half_life_s = self._rules.half_life_ms / 1000
         self._times_s = times_s if self._half_life_s else None
-        self._pasts = pasts
+        self._pasts, self._orders = pasts, orders
         self._sums = np.zeros((4 if pasts else 2, runs, len(names)))
         """Impressions and clicks. With `pasts`, as in `Weighed`."""
         self._as_of_s = np.zeros(len(names))
@@ -48,8 +50,9 @@ class LogLearner:
                 self._sums[:, :, own], self._as_of_s[own] = sums, now_s
         sums = self._sums[:, :, pairs]
         priors = self._priors and (self._priors[0][pairs], self._priors[1][pairs])
+        first_s, last_s = np.zeros((2, len(pairs), 1))
         if self._times_s is not None:
-            first_s, last_s = np.full((len(pairs), 1), np.inf), np.zeros((len(pairs), 1))
+            first_s += np.inf
             np.minimum.at(first_s[:, 0], member, self._times_s[rows])
             np.maximum.at(last_s[:, 0], member, self._times_s[rows])
             at_first, at_last = remaining(
@@ -59,10 +62,14 @@ class LogLearner:
             self._sums[:, :, pairs], self._as_of_s[pairs] = sums * at_last, last_s
             sums, priors = sums * at_first, priors and faded_priors(priors, first_s, self._rules)
         timing = Timing(sums[2], sums[3], self._pasts.suspects[:, pairs]) if self._pasts else None
-        return Odds(self._rules, sums[0], np.minimum(sums[1], sums[0]), priors, timing=timing)
+        earnings = self._orders.earnings(pairs, first_s) if self._orders else None
+        clicks = np.minimum(sums[1], sums[0])
+        return Odds(self._rules, sums[0], clicks, priors, timing=timing, earnings=earnings)
 
     def learn(self, run: Indices, pair: Indices, rows: Indices, clicked: NDArray[np.bool_]) -> None:
         """Add rows of the batch that `odds` started, each to one run."""
+        if self._orders:
+            self._orders.learn(run, rows, clicked, self._times_s)
         weights = np.ones(len(rows))
         if self._times_s is not None:
             weights = remaining(self._as_of_s[pair] - self._times_s[rows], self._half_life_s)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from consumer.terminal import print_table, say
+from consumer.terminal import per_thousand, print_table, say
 from producer_sim.evaluate.log_contexts import MOST_VALUES
 from producer_sim.evaluate.logs import LEAST_EFFECTIVE, Estimate, LogResult, Range, curve_rounds
 from producer_sim.report import Curve, Figure, NoEstimate, Report, Table
@@ -15,19 +15,21 @@ _METHODS = {
     "replay": "the replay method, as the ads look uniformly random",
     "snips": "self-normalised inverse propensity weighting",
 }
-_HEADER = ["policy", "clicks", "rate", "gain on the log", "regret", "effective", "learned from"]
-_FIGURES = ("clicks", "regret", "rate")
+_LATER_COLUMNS = ["gain on the log", "regret", "effective", "learned from"]
+_RATES = {"clicks": "Click rates", "conversions": "Conversion rates", "value": "Value per 1,000"}
 _CAMPAIGNS_PRINTED = 20
 _CAMPAIGNS_REPORTED = 300
 
 
 def log_json(result: LogResult) -> dict[str, object]:
     results = {who: _policy_json(result, one) for who, one in result.entrants.items()}
+    goal = result.evidence.goal
     return {
         "method": result.evidence.method if result.plan else None,
         "rounds": result.rounds if result.plan else None,
         "runs": result.plan.runs if result.plan else None,
         "logged_clicks": result.logged_clicks if result.plan else None,
+        **({} if goal == "clicks" else {f"logged_{goal}": result.logged if result.plan else None}),
         **result.scenario.json_with(results),
         "left_out": result.evidence.left_out,
     }
@@ -49,18 +51,19 @@ def print_log(result: LogResult) -> None:
 
 
 def log_report(result: LogResult) -> Report:
-    estimates = _estimates(result)
+    estimates, goal = _estimates(result), result.evidence.goal.capitalize()
     highlights = [
-        (f"Clicks with {name}", _figure(one.rate.times(result.rounds)))
+        (f"{goal} with {name}", _figure(one.rate.times(result.rounds)))
         for name, one in estimates.items()
     ]
     curves = []
-    if estimates:
+    if estimates and result.evidence.goal == "clicks":
         rounds = curve_rounds(result.rounds)
         logged = np.cumsum(result.evidence.clicked)[np.array(rounds) - 1]
         curves = [Curve(name, rounds, one.curve) for name, one in estimates.items()]
         curves.append(Curve("as logged", rounds, logged, reference=True))
-        highlights.insert(0, ("Clicks as logged", Figure(result.logged_clicks)))
+    if estimates:
+        highlights.insert(0, (f"{goal} as logged", Figure(result.logged)))
     return Report(
         title="What each policy would have earned",
         notes=[result.description, *_notes(result)],
@@ -75,9 +78,10 @@ def _estimates(result: LogResult) -> dict[str, Estimate]:
 
 
 def _policy_json(result: LogResult, one: Estimate | str) -> dict[str, object]:
+    names = result.evidence.goal, "regret", "rate"
     if isinstance(one, str):
-        return dict.fromkeys(_FIGURES) | {"reason": one}
-    ranges = dict(zip(_FIGURES, (one.rate.times(result.rounds), one.regret, one.rate), strict=True))
+        return dict.fromkeys(names) | {"reason": one}
+    ranges = dict(zip(names, (one.rate.times(result.rounds), one.regret, one.rate), strict=True))
     by_campaign = zip(result.evidence.campaigns, one.campaigns, strict=True)
     return {
         **{name: figure.value for name, figure in ranges.items()},
@@ -106,6 +110,10 @@ def _notes(result: LogResult) -> list[str]:
         notes.append(
             "A half-life therefore leaves the policy less evidence here than it would live."
         )
+    if result.evidence.value is not None:
+        notes.append("An order is learned with its click, and is not weighed by time.")
+    elif result.evidence.goal != "clicks":
+        notes.append("The log has no value column, so its value is the clicks' prices alone.")
     notes += result.scenario.notes + _notes_on_adaptive(result)
     notes += [f"Left out campaign {name!r}, because {why}." for name, why in left_out[:5]]
     if len(left_out) > 5:
@@ -138,15 +146,16 @@ def _notes_on_adaptive(result: LogResult) -> list[str]:
 def _tables(result: LogResult, most_campaigns: int) -> list[Table]:
     rows = [[str(who), *_policy_cells(result, one)] for who, one in result.entrants.items()]
     if result.plan:
-        clicks = result.logged_clicks
-        rate = Figure(clicks / result.rounds, unit="rate")
-        rows.append(["as logged", Figure(clicks), rate, "", "", "", ""])
+        rate = _rate(result, result.logged / result.rounds)
+        rows.append(["as logged", Figure(result.logged), rate, "", "", "", ""])
     caption = (
         "Regret is against always showing the best ad; effective is the effective sample size."
     )
     if result.scenario.rules.features:
         caption += " Choosing by features can beat that ad, and then the regret is 0."
-    tables = [Table("Policies", _HEADER, rows, caption)]
+    goal = result.evidence.goal
+    header = ["policy", goal, "per 1,000" if goal == "value" else "rate", *_LATER_COLUMNS]
+    tables = [Table("Policies", header, rows, caption)]
     if len(result.evidence.campaigns) > 1 and _estimates(result):
         tables.append(_campaign_table(result, most_campaigns))
     return tables
@@ -154,11 +163,11 @@ def _tables(result: LogResult, most_campaigns: int) -> list[Table]:
 
 def _policy_cells(result: LogResult, one: Estimate | str) -> Sequence[Cell]:
     if isinstance(one, str):
-        return [NoEstimate(one), *[""] * (len(_HEADER) - 2)]
-    ratio = one.rate.times(result.rounds / result.logged_clicks)
+        return [NoEstimate(one), *[""] * (len(_LATER_COLUMNS) + 1)]
+    ratio = one.rate.times(result.rounds / result.logged)
     return [
         _figure(one.rate.times(result.rounds)),
-        Figure(one.rate.value, unit="rate"),
+        _rate(result, one.rate.value),
         f"{ratio.value - 1:+.0%} ({ratio.low - 1:+.0%} to {ratio.high - 1:+.0%})",
         _figure(one.regret),
         Figure(round(one.effective)),
@@ -169,16 +178,27 @@ def _policy_cells(result: LogResult, one: Estimate | str) -> Sequence[Cell]:
 def _campaign_table(result: LogResult, most: int) -> Table:
     evidence, estimates = result.evidence, _estimates(result)
     impressions = evidence.impressions
-    logged = np.bincount(evidence.campaign, evidence.clicked) / impressions
+    logged = np.bincount(evidence.campaign, evidence.earned) / impressions
     rows: list[list[Cell]] = []
     for i in (-impressions).argsort(stable=True)[:most].tolist():
         rates = (one.campaigns[i] for one in estimates.values())
-        cells = [Figure(r.value, r.low, r.high, "rate") if r else "too few" for r in rates]
-        shown, rate = Figure(int(impressions[i])), Figure(float(logged[i]), unit="rate")
+        cells = [_rate(result, r.value, r.low, r.high) if r else "too few" for r in rates]
+        shown, rate = Figure(int(impressions[i])), _rate(result, float(logged[i]))
         rows.append([evidence.campaigns[i], shown, rate, *cells])
     which = f"the {most} largest campaigns" if len(impressions) > most else "each campaign"
-    caption = f"Click rates in {which}; too few is an effective size below {LEAST_EFFECTIVE}."
+    caption = (
+        f"{_RATES[evidence.goal]} in {which}; too few is an effective size below {LEAST_EFFECTIVE}."
+    )
     return Table("Campaigns", ["campaign", "impressions", "as logged", *estimates], rows, caption)
+
+
+def _rate(
+    result: LogResult, rate: float, low: float | None = None, high: float | None = None
+) -> Cell:
+    if result.evidence.goal != "value":
+        return Figure(rate, low, high, "rate")
+    interval = "" if low is None else f" ({per_thousand(low)} to {per_thousand(high)})"
+    return per_thousand(rate) + interval
 
 
 def _figure(clicks: Range) -> Figure:

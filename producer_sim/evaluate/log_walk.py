@@ -52,7 +52,7 @@ class Walk:
     kept: float
     """Impressions that a run learned from."""
     earned: FloatArray
-    """[rehearsal, campaign]: the clicks that the policy would have earned, in expectation."""
+    """[rehearsal, campaign]: what the policy would have earned of the goal, in expectation."""
 
 
 class Sample(NamedTuple):
@@ -92,9 +92,17 @@ def schedule(
 
 
 def walk(
-    learner: LogLearner, evidence: Evidence, plan: Schedule, rates: FloatArray, seed: int
+    learner: LogLearner,
+    evidence: Evidence,
+    plan: Schedule,
+    rates: FloatArray,
+    worth: FloatArray,
+    seed: int,
 ) -> Walk:
-    """Take the runs and the rehearsals in step. Rehearsals draw each ad's clicks at `rates`."""
+    """Take the runs and the rehearsals in step. Rehearsals draw each ad's clicks at `rates`.
+
+    `worth` is what an impression of each ad earns of the goal.
+    """
     rng, walkers = np.random.default_rng(seed), plan.walkers
     first_pairs, weights = evidence.first_pairs.astype(np.intp), np.zeros(len(evidence.ad))
     shown, learned = np.zeros((walkers, evidence.ad_counts.sum())), 0
@@ -114,7 +122,7 @@ def walk(
             )
             learner.learn(run, pair[place], rows[place], clicked)
             learned += int(np.count_nonzero(run < plan.runs))
-    earned = np.add.reduceat(shown[plan.runs :] * rates, first_pairs, axis=1)
+    earned = np.add.reduceat(shown[plan.runs :] * worth, first_pairs, axis=1)
     return Walk(weights, learned / plan.runs, earned)
 
 

@@ -8,10 +8,11 @@ import numpy as np
 
 from consumer.campaigns import Policy
 from consumer.policies import FloatArray
-from producer_sim.evaluate.evidence import Evidence, elapsed_s, gather
+from producer_sim.evaluate.evidence import Evidence, elapsed_s, gather, with_goal
 from producer_sim.evaluate.log_contexts import contexts_of
 from producer_sim.evaluate.log_features import FIT_COST, walk_by_features
 from producer_sim.evaluate.log_learner import LogLearner
+from producer_sim.evaluate.log_orders import LogOrders
 from producer_sim.evaluate.log_past import Pacing, Pasts, affordable_pacing
 from producer_sim.evaluate.log_walk import Schedule, Walk, schedule, walk
 from producer_sim.evaluate.scenario import PLAIN, Entrant, Scenario
@@ -41,7 +42,7 @@ class Range:
 class Estimate:
     rate: Range
     regret: Range
-    """In clicks, against each campaign's best ad."""
+    """In the goal, against each campaign's best ad."""
     effective: float
     learned_from: float
     campaigns: list[Range | None]
@@ -77,6 +78,11 @@ class LogResult:
     def logged_clicks(self) -> int:
         return int(self.evidence.clicked.sum())
 
+    @property
+    def logged(self) -> float:
+        """Of the goal."""
+        return float(self.evidence.earned.sum())
+
 
 def evaluate_log(
     log: Log,
@@ -91,26 +97,35 @@ def evaluate_log(
     """`log` must have been read with the scenario's features."""
     ads_by_campaign = {name: counts.ads for name, counts in log.campaigns.items()}
     scenario = scenario.fitted(ads_by_campaign, None if log.span_ms else "this log")
+    scenario.check_goal("this log", orders=log.conversions is not None)
     evidence, entrants = gather(log, rounds), scenario.entrants(policies)
+    evidence = with_goal(evidence, log, scenario.rules.goal, scenario.prices_of(evidence.names))
     if reason := _hopeless(evidence):
         return LogResult(log.description, evidence, None, scenario, dict.fromkeys(entrants, reason))
     by_features = any(_uses_features(who.policy, under) for who, under in entrants.items())
     contexts = contexts_of(log, evidence.row) if by_features else None
     # All share one schedule, so that none gains by learning more often.
     plan = schedule(evidence, runs, delay, FIT_COST * by_features)
-    ads = self_normalised(1 / evidence.propensity, evidence.clicked, evidence.pair)
-    best = _best_clicks(evidence, ads)
+    ads = self_normalised(1 / evidence.propensity, evidence.earned, evidence.pair)
+    click_rates = self_normalised(1 / evidence.propensity, evidence.clicked, evidence.pair).rate
+    best = _best_earnings(evidence, ads)
     timed = log.span_ms and "adaptive" in policies
     pacing = affordable_pacing(evidence, plan.walkers) if timed else None
     times_s = elapsed_s(log, evidence, scenario.pace) if timed or scenario.rules.half_life else None
     estimates: dict[Entrant, Estimate | str] = {}
     for who, under in entrants.items():
+        orders = None
+        if under.rules.goal != "clicks":
+            half_life_s = under.rules.half_life_ms / 1000
+            orders = LogOrders(evidence, plan.walkers, plan.runs, half_life_s, seed)
         if contexts and _uses_features(who.policy, under):
             campaigns = pacing.campaigns if pacing else ()
-            walked = walk_by_features(under, evidence, contexts, plan, times_s, campaigns, seed)
+            walked = walk_by_features(
+                under, evidence, contexts, plan, times_s, campaigns, seed, orders
+            )
         else:
-            learner = _learner(who.policy, under, evidence, plan.walkers, times_s, pacing)
-            walked = walk(learner, evidence, plan, ads.rate, seed)
+            learner = _learner(who.policy, under, evidence, plan.walkers, times_s, pacing, orders)
+            walked = walk(learner, evidence, plan, click_rates, ads.rate, seed)
         estimates[who] = _unsupported(evidence, walked) or _estimate(evidence, walked, best)
     pooled = contexts.pooled if contexts else ()
     return LogResult(log.description, evidence, plan, scenario, estimates, pooled, pacing)
@@ -131,16 +146,18 @@ def _learner(
     walkers: int,
     times_s: FloatArray | None,
     pacing: Pacing | None,
+    orders: LogOrders | None,
 ) -> LogLearner:
     pasts = None
     if policy == "adaptive" and pacing and pacing.campaigns and times_s is not None:
         pasts = Pasts(evidence, times_s, walkers, pacing, scenario.rules.half_life_ms / 1000)
-    return LogLearner(policy, scenario, evidence.names, walkers, times_s, pasts)
+    return LogLearner(policy, scenario, evidence.names, walkers, times_s, pasts, orders)
 
 
 def _hopeless(evidence: Evidence) -> str | None:
     if evidence.campaigns:
-        return None if evidence.clicked.any() else "the usable impressions have no clicks"
+        lack = f"the usable impressions have no {evidence.goal}"
+        return None if evidence.earned.any() else lack
     name, flaw = next(iter(evidence.left_out.items()))
     return flaw if len(evidence.left_out) == 1 else f"no campaign is usable: in {name!r}, {flaw}"
 
@@ -169,16 +186,16 @@ def _unsupported(evidence: Evidence, walked: Walk) -> str | None:
 
 
 def _estimate(evidence: Evidence, walked: Walk, best: Range) -> Estimate:
-    rounds, weights, clicked = len(evidence.clicked), walked.weights, evidence.clicked
+    rounds, weights, earned = len(evidence.clicked), walked.weights, evidence.earned
     # The runs share one log, so they cannot show what other visitors would have taught the policy.
     luck = walked.earned.var(axis=0, ddof=1)
-    overall = self_normalised(weights, clicked)
+    overall = self_normalised(weights, earned)
     [rate] = _ranges(overall, luck.sum() / rounds**2)
-    apart = self_normalised(weights, clicked, evidence.campaign)
+    apart = self_normalised(weights, earned, evidence.campaign)
     ranges = _ranges(apart, luck / evidence.impressions**2)
-    clicks = rate.times(rounds)
-    gaps = best.value - clicks.value, best.low - clicks.high, best.high - clicks.low
-    so_far = np.cumsum(weights * clicked)[np.array(curve_rounds(rounds)) - 1]
+    total = rate.times(rounds)
+    gaps = best.value - total.value, best.low - total.high, best.high - total.low
+    so_far = np.cumsum(weights * earned)[np.array(curve_rounds(rounds)) - 1]
     return Estimate(
         rate=rate,
         regret=Range(*(max(gap, 0.0) for gap in gaps)),
@@ -198,8 +215,8 @@ def _ranges(rates: Rates, luck: FloatArray | float) -> list[Range]:
     return [Range(*row) for row in np.transpose(columns).tolist()]
 
 
-def _best_clicks(evidence: Evidence, ads: Rates) -> Range:
-    """Estimate the clicks of always showing each campaign's best ad.
+def _best_earnings(evidence: Evidence, ads: Rates) -> Range:
+    """Estimate the earnings of always showing each campaign's best ad.
 
     The ad with the highest rate in a log owes some of it to luck, so each half of the log picks
     a leader for the other half to measure. The bounds hold for all of a campaign's ads at once,
@@ -209,12 +226,12 @@ def _best_clicks(evidence: Evidence, ads: Rates) -> Range:
     bounds = ads.interval(z=np.repeat(z, evidence.ad_counts))
     floor, ceiling = (np.maximum.reduceat(bound, evidence.first_pairs) for bound in bounds)
     one, other = (
-        self_normalised(half / evidence.propensity, evidence.clicked, evidence.pair)
+        self_normalised(half / evidence.propensity, evidence.earned, evidence.pair)
         for half in (evidence.turn % 2, 1 - evidence.turn % 2)
     )
     leader = (_leaders_rate(evidence, one, other) + _leaders_rate(evidence, other, one)) / 2
-    clicks, low, high = (float(rates @ evidence.impressions) for rates in (leader, floor, ceiling))
-    return Range(min(max(clicks, low), high), low, high)
+    total, low, high = (float(rates @ evidence.impressions) for rates in (leader, floor, ceiling))
+    return Range(min(max(total, low), high), low, high)
 
 
 def _leaders_rate(evidence: Evidence, picks: Rates, measures: Rates) -> FloatArray:

@@ -8,6 +8,7 @@ from consumer.errors import InputError
 MOST_RUNS = 100_000
 MOST_ROUNDS = 10**12
 MOST_ADS_OVER_RUNS = 10_000_000
+MOST_SHOP_ROUNDS = 5 * 10**9
 
 _USUAL_RUNS = 100
 _FEWEST_RUNS = 5
@@ -51,6 +52,14 @@ class Plan:
             raise InputError(
                 f"{self.runs:,} runs of {ads:,} ads are over the limit of "
                 f"{MOST_ADS_OVER_RUNS:,} ads in all runs together; lower --runs"
+            )
+
+    def check_orders(self) -> None:
+        """Every order of a shop is kept in memory."""
+        if self.runs * self.rounds > MOST_SHOP_ROUNDS:
+            raise InputError(
+                f"{self.runs:,} runs of {self.rounds:,} rounds are over a shop's limit of "
+                f"{MOST_SHOP_ROUNDS:,} rounds in all runs together; lower --runs or --rounds"
             )
 
 

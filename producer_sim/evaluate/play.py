@@ -9,14 +9,17 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.campaigns import Policy
+from consumer.campaigns import Goal, Policy
 from consumer.policies import FloatArray, Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
 from consumer.policies.odds import every_ad
 from producer_sim.evaluate.in_flight import InFlight
 from producer_sim.evaluate.learner import Learner
+from producer_sim.evaluate.order_book import OrderBook
+from producer_sim.evaluate.plan import default_pace
 from producer_sim.evaluate.scenario import PLAIN, Scenario
+from producer_sim.evaluate.till import Till
 from producer_sim.report import Checkpoint, checkpoint_rounds
 from producer_sim.worlds import Market, World
 
@@ -37,6 +40,15 @@ class Outcome:
     """The mean over the runs of the clicks earned by each of `curve_rounds`."""
     checkpoints: list[Checkpoint] = field(default_factory=list)
     """What the first run had learned."""
+    earned: FloatArray | None = None
+    """For each run, in a goal other than clicks. `regret` is then in that goal too."""
+
+    def add(self, shown: NDArray[np.int64], clicks: NDArray[np.int64], worth: FloatArray) -> None:
+        """Count a batch. `worth` is what an impression earns on average. All are by [run, ad]."""
+        self.clicks += clicks.sum(axis=1)
+        self.regret += (shown * (worth.max(axis=1, keepdims=True) - worth)).sum(axis=1)
+        if self.earned is not None:
+            self.earned += np.vecdot(shown, worth)
 
     def record(self, played: int, impressions: FloatArray, clicks: FloatArray) -> None:
         """Note the state after a batch, if that is far enough from the last note."""
@@ -100,6 +112,7 @@ def play_world(
     world: World,
     scenario: Scenario = PLAIN,
     priors: Shapes | None = None,
+    measure: Goal = "clicks",
     *,
     rounds: int,
     runs: int,
@@ -107,24 +120,41 @@ def play_world(
     seed: int,
     delay_growth: float = 0.0,
 ) -> Outcome:
-    """Regret is in expectation, against the best ad of the moment. Ads change between batches."""
-    market_rng, rng = np.random.default_rng(seed).spawn(2)
-    market = Market(world, runs, market_rng)
+    """Regret is in expectation, against the best ad of the moment. Ads change between batches.
+
+    It is in the unit of `measure`, whichever goal the policy has.
+    """
+    market_rng, rng, shop_rng = np.random.default_rng(seed).spawn(3)
+    market, till, book = Market(world, runs, market_rng), None, None
+    if world.shop and measure != "clicks":
+        till = Till(world.shop, measure, market.rates, shop_rng, rng)
+        if scenario.rules.goal != "clicks":
+            book = OrderBook(till, scenario.rules, rounds, scenario.pace or default_pace(rounds))
     impressions, clicks, lagging = np.zeros((3, runs, world.ads))
     learner = Learner(policy, scenario, priors, impressions, clicks, lagging, rounds=rounds)
     in_flight = InFlight(world, lagging, rng) if world.has_late_clicks else None
     eligible = every_ad(clicks.shape)
-    outcome = Outcome(rounds, np.zeros(runs), np.zeros(runs))
+    outcome = Outcome(
+        rounds, np.zeros(runs), np.zeros(runs), earned=np.zeros(runs) if till else None
+    )
     for start, stop in _batches(0, rounds, delay, delay_growth):
         for replaced in market.advance(start):
             learner.replace(*replaced)
             if in_flight:
                 in_flight.drop(*replaced)
-        shown = _shown(learner.odds(start), stop - start, eligible, rng)
+            if till:
+                till.replace(*replaced, market.rates)
+            if book:
+                book.replace(*replaced)
+        odds = learner.odds(start, book.earnings(start) if book else None)
+        shown = _shown(odds, stop - start, eligible, rng)
         earned = rng.binomial(shown, market.rates)
-        outcome.clicks += earned.sum(axis=1)
-        outcome.regret += (shown * (market.best[:, None] - market.rates)).sum(axis=1)
+        outcome.add(shown, earned, market.rates * till.per_click if till else market.rates)
         impressions += shown
+        if till:
+            till.sell(earned, market.rates, start, stop)
+        if book:
+            book.add(earned)
         if in_flight:
             learner.receive(in_flight.exchange(earned, start, stop))
         else:

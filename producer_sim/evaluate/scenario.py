@@ -5,10 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import msgspec
+import numpy as np
 
 from consumer.campaigns import Policy, Prior, Rules
 from consumer.errors import InputError
-from consumer.policies.beta import Shapes
+from consumer.policies.beta import FloatArray, Shapes
 from consumer.policies.odds import shapes_of
 
 
@@ -35,6 +36,8 @@ class Scenario:
     """Rounds a second. Where there are no times, it is the clock of `adaptive` and a half-life."""
     unused_priors: Sequence[str] = ()
     """The ads that have a prior of their own but are not played."""
+    prices: Mapping[str, float] = field(default_factory=dict)
+    """Of the same campaign's ads."""
 
     @property
     def is_plain(self) -> bool:
@@ -61,18 +64,35 @@ class Scenario:
         played = set(ads.get(campaign or "", ()))
         priors = {ad: prior for ad, prior in self.priors.items() if ad in played}
         unused = [ad for ad in self.priors if ad not in played]
-        return replace(self, priors=priors, campaign=campaign, unused_priors=unused)
+        prices = {ad: price for ad, price in self.prices.items() if ad in played}
+        return replace(self, priors=priors, campaign=campaign, unused_priors=unused, prices=prices)
+
+    def check_goal(self, subject: str, *, orders: bool = False, prices: bool = True) -> None:
+        """Raise InputError unless the goal can be measured: by orders, or by ads' prices."""
+        goal = self.rules.goal
+        if goal == "clicks" or orders or (goal == "value" and prices and self.prices):
+            return
+        priced = ", and --rules gives none of its ads a price" * (goal == "value" and prices)
+        raise InputError(
+            f"the goal {goal} cannot be measured, as {subject} has no orders{priced}; use a log "
+            "with a --value-column, a world such as shop, or --goal clicks"
+        )
+
+    def prices_of(self, pairs: Iterable[tuple[str, str]]) -> FloatArray:
+        """Return the price of each (campaign, ad)."""
+        return np.array([self.prices.get(ad, 0) * (at == self.campaign) for at, ad in pairs], float)
 
     def entrants(self, policies: Iterable[Policy]) -> dict[Entrant, "Scenario"]:
         """Return what each entrant plays under. Features alone change no policy but `adaptive`."""
         only_features = list(self._set_rules()) == ["features"] and not self.priors
+        only_goal = list(self._set_rules()) == ["goal"] and not self.priors
         entrants = {}
         for policy in policies:
             entrants[Entrant(policy)] = Scenario(pace=self.pace)
             if only_features and policy == "adaptive":
                 entrants[Entrant(policy, True, "features")] = self
             elif not (only_features or self.is_plain):
-                entrants[Entrant(policy, True)] = self
+                entrants[Entrant(policy, True, "goal" if only_goal else "rules")] = self
         return entrants
 
     def with_features(self, features: Iterable[str]) -> Self:
@@ -95,6 +115,8 @@ class Scenario:
         ]
         if count := len(self.priors):
             parts.append("1 ad's own prior" if count == 1 else f"{count:,} ads' own priors")
+        if self.rules.goal == "value" and (count := len(self.prices)):
+            parts.append("1 ad's price" if count == 1 else f"{count:,} ads' prices")
         notes = [f"Rules: {', '.join(parts)}."] if parts else []
         if self.rules.half_life and self.pace:
             rounds = self.pace * self.rules.half_life_ms / 1000

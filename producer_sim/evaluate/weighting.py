@@ -1,4 +1,4 @@
-"""Click rates from weighted impressions, and how far to trust them."""
+"""Rewards for each impression, from weighted impressions, and how far to trust them."""
 
 from dataclasses import dataclass
 
@@ -19,35 +19,48 @@ class Rates:
     """Of the rate. Never less than the effective sample size implies."""
     effective: FloatArray
     """How many impressions of equal weight would say as much (Kish)."""
+    most: float = 1.0
+    """The largest reward."""
 
     def interval(
         self, extra_variance: FloatArray | float = 0.0, z: FloatArray | float = Z_95
     ) -> tuple[FloatArray, FloatArray]:
         """Return Wilson's interval, which stays honest where clicks are few or absent."""
-        spread = self.rate * (1 - self.rate)
-        size = np.where(spread > 0, _ratio(spread, self.variance + extra_variance), self.effective)
+        rate, variance = self.rate / self.most, (self.variance + extra_variance) / self.most**2
+        spread = rate * (1 - rate)
+        size = np.where(spread > 0, _ratio(spread, variance), self.effective)
         pull = z * z
-        centre = self.rate * size + pull / 2
+        centre = rate * size + pull / 2
         reach = z * np.sqrt(spread * size + pull / 4)
-        return np.maximum(centre - reach, 0) / (size + pull), (centre + reach) / (size + pull)
+        scale = self.most / (size + pull)
+        return np.maximum(centre - reach, 0) * scale, (centre + reach) * scale
 
 
 def self_normalised(
-    weights: FloatArray, clicked: NDArray[np.bool_], groups: NDArray[np.int32] | None = None
+    weights: FloatArray,
+    rewards: NDArray[np.bool_] | FloatArray,
+    groups: NDArray[np.int32] | None = None,
 ) -> Rates:
-    """Return weighted clicks over weighted impressions, for each group or for all as one.
+    """Return weighted rewards over weighted impressions, for each group or for all as one.
 
     Weights of 1 for a match and 0 for the rest make this the replay method's estimate.
     """
     group = np.zeros(len(weights), np.int32) if groups is None else groups
     total, squares = np.bincount(group, weights), np.bincount(group, weights**2)
-    hit, hit_weights = group[clicked], weights[clicked]
-    rate = np.minimum(_ratio(np.bincount(hit, hit_weights, len(total)), total), 1)
-    hit_squares = np.bincount(hit, hit_weights**2, len(total))
+    (hits,) = rewards.nonzero()
+    weight, reward = weights[hits], rewards[hits].astype(float)
+    most = float(reward.max()) if len(hits) else 1.0
+
+    def sums(of_weight: int, of_reward: int) -> FloatArray:
+        powers = weight**of_weight * reward**of_reward
+        return np.bincount(group[hits], powers, len(total)).astype(float)
+
+    rate = np.minimum(_ratio(sums(1, 1), total), most)
     # Where no heavy impression happens to be clicked, the residuals alone understate the risk.
-    residuals = hit_squares * (1 - rate) ** 2 + (squares - hit_squares) * rate**2
-    variance = _ratio(np.maximum(residuals, squares * rate * (1 - rate)), total**2)
-    return Rates(rate, variance, _ratio(total**2, squares))
+    residuals = sums(2, 2) - 2 * rate * sums(2, 1) + squares * rate**2
+    spread = np.maximum(_ratio(sums(1, 2), total) - rate**2, 0)
+    variance = _ratio(np.maximum(residuals, squares * spread), total**2)
+    return Rates(rate, variance, _ratio(total**2, squares), most)
 
 
 def _ratio(above: NDArray[np.number], below: NDArray[np.number]) -> FloatArray:

@@ -1,0 +1,218 @@
+"""What a click on each ad is worth, under a goal other than clicks.
+
+    worth of an impression = click rate * (price + orders for each click * mean order)
+
+The policy judges the click rate as ever. The other factors are judged here, each with a prior that
+is fitted to the campaign's ads. Their product becomes a Beta again, on a scale that all ads share.
+Ads lie along the last axis. The constants were fitted on simulated worlds: see docs/goals.md.
+"""
+
+import copy
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from consumer.campaigns import Goal
+from consumer.policies.beta import FloatArray, Shapes, interval, total
+from consumer.policies.order_rates import GUESSED_RATE, prior_of_trials, trials_a_click
+from consumer.policies.order_sizes import Sizes, mean_orders
+from consumer.policies.sales import Sales
+
+# A tried ad's draws have this share of the variance of its orders' worth.
+_VARIANCE = 0.1
+# Its benefit of the doubt, as in `adaptive.sharpened`, over as many more orders again and these.
+_HOPE, _HOPE_SQUARED, _ORDERS_AHEAD = 0.35, 0.3, 50
+# An ad with few clicks may sell far better than any prior allows. Until they should have brought
+# about `_TRIAL_ORDERS`, it is lifted by the campaign's orders for each ad, times `_TRIAL`.
+_TRIAL, _TRIAL_ORDERS, _MOST_LIFTED = 0.15, 1.0, 30.0
+# An ad with a fluke is lifted too, until it should have had this many orders for each.
+_RETRIAL_ORDERS = 8
+# An ad is half tried at this many clicks.
+_TRIED_CLICKS = 0.25
+
+# The largest mean on the shared scale, the least, and the largest shape that integrates well.
+_TOP, _BOTTOM, _LARGEST_SHAPE = 0.01, 1e-9, 1e11
+_WIDEST = 20.0
+# A click that is worth nothing counts as this part of the dearest, so that clicks break ties.
+_WORTHLESS = 1e-4
+
+
+class Earnings(NamedTuple):
+    """What is known beyond clicks."""
+
+    goal: Goal
+    """The campaign's, or what stands in for it while it has no evidence."""
+    prices: FloatArray
+    sales: Sales | None
+    """None where no conversion can come."""
+
+    def of_run(self, run: int) -> "Earnings":
+        """For runs that have the same prices."""
+        return self._replace(sales=self.sales and Sales._make(each[run] for each in self.sales))
+
+    def with_ad_never_seen(self) -> "Earnings":
+        sales = self.sales and self.sales.with_ad_never_seen()
+        return Earnings(self.goal, np.append(self.prices, 0), sales)
+
+
+class Worth(NamedTuple):
+    """What is believed of each ad's earnings for each impression: `unit` times a Beta."""
+
+    goal: Goal
+    """What the earnings are in."""
+    alpha: FloatArray
+    beta: FloatArray
+    """These leave out the doubt that all ads share, so they are for comparing ads."""
+    unit: float = 1.0
+    whole: Shapes | None = None
+    """With that doubt, where there is any."""
+
+    @property
+    def mean(self) -> FloatArray:
+        return self.unit * self.alpha / (self.alpha + self.beta)
+
+    def interval(self) -> tuple[FloatArray, FloatArray]:
+        low, high = interval(*self.whole or (self.alpha, self.beta))
+        return self.unit * low, self.unit * high
+
+
+class _Factor(NamedTuple):
+    mean: FloatArray
+    doubt: FloatArray
+    """The variance over the square of the mean."""
+
+    @classmethod
+    def of(cls, shapes: Shapes) -> "_Factor":
+        alpha, beta = shapes
+        return cls(alpha / (alpha + beta), beta / (alpha * (alpha + beta + 1)))
+
+    def times(self, other: "_Factor") -> "_Factor":
+        return _Factor(self.mean * other.mean, self.doubt + other.doubt + self.doubt * other.doubt)
+
+    def plus(self, known: FloatArray) -> "_Factor":
+        mean = self.mean + known
+        floor = _WORTHLESS * mean.max(axis=-1, keepdims=True)
+        mean = np.maximum(mean, np.where(floor > 0, floor, 1))
+        return _Factor(mean, self.doubt * (self.mean / mean) ** 2)
+
+    @property
+    def unit(self) -> FloatArray:
+        unit: FloatArray = self.mean.max(axis=-1, keepdims=True) / _TOP
+        return unit
+
+    def shapes(self) -> Shapes:
+        """Return the Betas that have these moments in `unit`."""
+        mean = np.maximum(self.mean / self.unit, _BOTTOM)
+        weight = (1 - mean) / (mean * np.clip(self.doubt, 1 / _LARGEST_SHAPE, _WIDEST)) - 1
+        weight = np.minimum(weight, _LARGEST_SHAPE)
+        return mean * weight, (1 - mean) * weight
+
+
+class PerClick:
+    """Turns Betas of click rates into Betas of worth. They may have more axes, such as contexts.
+
+    `awaited` are the impressions whose clicks are still to come.
+    """
+
+    def __init__(
+        self, earnings: Earnings, click_rates: FloatArray, awaited: FloatArray | float
+    ) -> None:
+        self.goal, prices, self._sales = earnings
+        self._prices = prices * (self.goal == "value")
+        zeros = np.zeros(click_rates.shape)
+        self._rate, self._sizes = _Factor(zeros, zeros), Sizes(zeros + 1, *[zeros] * 4)
+        self._shared_doubt = self._hope = self._variance = zeros
+        self.suspects = zeros > 0
+        """The ads whose lead may rest on a fluke, or on what only other ads can check."""
+        if (sales := self._sales) is None:
+            return
+        # Until they show otherwise, the orders of an ad with no price are worth the usual price.
+        usual = total(self._prices) / np.maximum(total(self._prices > 0), 1)
+        if self.goal == "value":
+            guess = np.where(usual > 0, usual / GUESSED_RATE, 1)
+            self._sizes = mean_orders(sales.sized, sales.value, guess)
+        least = usual * (self._prices == 0) / self._sizes.mean
+        self.trials = trials_a_click(sales)
+        self.prior = prior_of_trials(sales, click_rates, least)
+        alpha, beta = self.prior[0] + sales.orders, self.prior[1] + sales.due * self.trials
+        self._rate = _Factor(alpha / beta * self.trials, 1 / alpha)
+        borrowed = self.prior[1] / beta
+        self._shared_doubt = self._sizes.shared_doubt + borrowed**2 / (
+            total((1 - borrowed) * self.prior[0]) + 0.5
+        )
+        self._explore(sales, sales.pending + awaited * click_rates)
+
+    def with_rates(self, shapes: Shapes) -> Self:
+        """Return the same with other Betas of orders for each trial, such as some contexts'."""
+        other, (mean, doubt) = copy.copy(self), _Factor.of(shapes)
+        other._rate = _Factor(mean * self.trials, doubt)
+        return other
+
+    def believed(self, clicks: Shapes) -> Worth:
+        """For one campaign, whose last ad is the one never seen, and is left out."""
+        own = self._compared(clicks)
+        whole = self._worth(
+            clicks, self._sold._replace(doubt=self._sold.doubt + self._shared_doubt)
+        )
+        (alpha, beta), (wide_alpha, wide_beta) = own.shapes(), whole.shapes()
+        wide = wide_alpha[:-1], wide_beta[:-1]
+        return Worth(self.goal, alpha[:-1], beta[:-1], own.unit.item(), wide)
+
+    def contrasts(self, clicks: Shapes) -> Shapes:
+        """What `thompson` draws from, and what the chances of being best come from."""
+        return self._compared(clicks).shapes()
+
+    def sharpened(self, clicks: Shapes) -> Shapes:
+        """What `adaptive` draws from, given what it would for clicks."""
+        mean, doubt = self._sold
+        return self._worth(clicks, _Factor(mean * self._hope, doubt * self._variance)).shapes()
+
+    def upper_bounds(self, log_rounds: FloatArray) -> FloatArray:
+        """What `ucb` multiplies its bounds on click rates by."""
+        mean, doubt = self._sold
+        return (
+            _Factor(mean * (1 + np.sqrt(1.5 * log_rounds * doubt)), doubt).plus(self._prices).mean
+        )
+
+    @property
+    def mean(self) -> FloatArray:
+        """What a click is believed to earn."""
+        return self._sold.plus(self._prices).mean
+
+    @property
+    def _sold(self) -> _Factor:
+        """What a click's orders are worth."""
+        return self._rate.times(_Factor(self._sizes.mean, self._sizes.doubt))
+
+    def _worth(self, clicks: Shapes, sold: _Factor) -> _Factor:
+        return _Factor.of(clicks).times(sold.plus(self._prices))
+
+    def _compared(self, clicks: Shapes) -> _Factor:
+        """Shared doubt tells ads apart only as far as some depend more on orders than others."""
+        mean, doubt = self._sold
+        part = mean / np.maximum(mean + self._prices, 1e-300)
+        unshared = 1 - part.min(axis=-1, keepdims=True) / np.maximum(part, 1e-300)
+        return self._worth(clicks, _Factor(mean, doubt + self._shared_doubt * unshared**2))
+
+    def _explore(self, sales: Sales, pending: FloatArray) -> None:
+        """Set the factors of a draw's mean and of its variance.
+
+        Pending clicks will settle doubt without more traffic, so they count as if they had. An
+        untried ad is drawn from the plain prior, so that it cannot take all while clicks lag.
+        """
+        clicks, (rate, _), doubt = sales.due + pending, self._rate, self._sold.doubt
+        settled = doubt / (1 + doubt * pending * rate / (1 + self._sizes.noise))
+        orders = total(clicks * rate)
+        neglect = np.log1p((orders + _ORDERS_AHEAD) * settled)
+        benefit = _HOPE * np.sqrt(settled * neglect) + _HOPE_SQUARED * settled
+
+        usual = clicks * self.prior[0] / self.prior[1] * self.trials
+        owed = _TRIAL * orders / np.maximum(total(clicks > 0), 1)
+        trial = np.minimum(owed * np.exp(-usual / _TRIAL_ORDERS) / (usual + 0.2), _MOST_LIFTED)
+        retrial = np.clip(_RETRIAL_ORDERS * self._sizes.flukes / (clicks * rate + 1) - 1, 0, 1)
+        tried = clicks / (clicks + _TRIED_CLICKS)
+        self._hope = np.exp(tried * benefit) * np.maximum(
+            (1 + trial) ** tried, _MOST_LIFTED**retrial
+        )
+        self._variance = 1 - tried * (1 - _VARIANCE * settled / doubt)
+        self.suspects = sales.suspects | (retrial > 0)
