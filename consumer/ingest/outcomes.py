@@ -49,7 +49,8 @@ def record_zeros(recorder: Recorder, *, conversions: bool) -> None:
     for outcome in CONVERSION_OUTCOMES if conversions else ():
         recorder.add(catalogue.EVENTS, 0, "conversion", outcome)
     for reason in REASONS:
-        recorder.add(catalogue.DEAD_LETTERS, 0, reason)
+        if conversions or reason != "too_many_waiting_conversions":
+            recorder.add(catalogue.DEAD_LETTERS, 0, reason)
     recorder.add(catalogue.REBALANCES, 0)
 
 

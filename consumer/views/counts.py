@@ -16,7 +16,7 @@ from consumer.policies.holds import Hold
 from consumer.policies.worth import Earnings
 from consumer.records import Record
 from consumer.views.ad_index import AdIndex
-from consumer.views.earnings import Clicks, SalesFit, pursued, sales_fitted
+from consumer.views.earnings import Clicks, SalesFit, can_sell, pursued, sales_fitted
 from consumer.views.fits import Fit, fitted
 from consumer.views.segments import Segments
 from consumer.views.sums import Lens, Sums
@@ -60,8 +60,7 @@ class Counts:
     @property
     def sales(self) -> tuple[Integers, Integers] | None:
         """Both of those. None if conversions are off, and the campaign has none from before."""
-        counted = self.sums.orders_read_until_s is not None or self.sums.orders.length
-        return self._order_totals if counted else None
+        return self._order_totals if can_sell(self.sums) else None
 
     @cached_property
     def _order_totals(self) -> tuple[Integers, Integers]:

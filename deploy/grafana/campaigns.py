@@ -28,6 +28,7 @@ def campaigns() -> Dashboard:
         "Campaign": _campaign(),
         "Ads": _ads(),
         "Conversions": _conversions(),
+        "Goal": _goal(),
         "Visitors": _visitors(),
     }
     for title, panels in sections.items():
@@ -55,7 +56,7 @@ def _campaign() -> list:
         ),
         number(
             "Lift",
-            "Gain in reward rate over the holdout. It needs `adlever campaigns set --holdout`.",
+            "Gain in the goal over the holdout. It needs `adlever campaigns set --holdout`.",
             "percentunit",
             lift,
         ).no_value("Not known"),
@@ -130,7 +131,7 @@ def _ads() -> list:
         ),
         lines(
             "Chance of being best",
-            "The chance that each active ad has the highest true rate.",
+            "The chance that each active ad is best, by the campaign's goal.",
             "percentunit",
             {"{{ad}}": best},
         ),
@@ -176,6 +177,27 @@ def _conversions() -> list:
         lines("Value an hour", counted, "short", {"{{ad}}": hourly_value}, stacked=True),
     ]
     return [panel.no_value("Needs ADLEVER_CONVERSIONS_TOPIC") for panel in panels]
+
+
+def _goal() -> list:
+    gained, least, most = (
+        f"max(adlever_goal_gained{end}{{{_CAMPAIGN}}})" for end in ("", "_low", "_high")
+    )
+    return [
+        lines(
+            "Worth by ad",
+            "What each ad is believed to earn of the goal for each impression.",
+            "short",
+            {"{{ad}}": f"max by (ad) (adlever_worth{{{_ADS}}})"},
+        ).no_value("Needs `adlever campaigns set --goal`"),
+        lines(
+            "Goal gained",
+            "Conversions or value over what uniform choice would have earned, with a 95% interval "
+            "that stays valid.",
+            "short",
+            {"gained": gained, "low": least, "high": most},
+        ).no_value("Needs a goal and a holdout"),
+    ]
 
 
 def _visitors() -> list:

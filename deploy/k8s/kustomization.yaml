@@ -20,4 +20,4 @@ configMapGenerator:
     literals:
       - ADLEVER_KAFKA=kafka.kafka:9092
       - ADLEVER_REDIS_URL=redis://redis.redis:6379/0
-      # - ADLEVER_CONVERSIONS_TOPIC=ad-conversions  # then run `adlever init` again
+      # - ADLEVER_CONVERSIONS_TOPIC=ad-conversions  # make the topic first

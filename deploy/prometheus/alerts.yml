@@ -177,6 +177,14 @@ groups:
           summary: "Over 20% of the impressions of {{ $labels.campaign }} name ads that are not listed."
           runbook_url: docs/runbook.md#adleverunlistedtraffic
 
+      - alert: AdleverGoalWithoutEvidence
+        expr: max by (job, namespace, store, campaign, goal) (adlever_goal_without_evidence) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Campaign {{ $labels.campaign }} is ranked by clicks, not by {{ $labels.goal }}."
+          runbook_url: docs/runbook.md#adlevergoalwithoutevidence
+
       - alert: AdleverFeaturePooled
         expr: max by (job, namespace, store, campaign, feature) (adlever_feature_pooled) > 0
         for: 5m

@@ -45,6 +45,7 @@ HEALTHY = {
     'campaign_reward_rate{campaign="tiny"}': 0.02,
     'unseen_ads{campaign="home"}': 0,
     'feature_pooled{campaign="home",feature="user"}': 0,
+    'goal_without_evidence{campaign="home",goal="value"}': 0,
     'unlisted_impressions{campaign="home"}': 100,
     'mapped_fields_total{field="ts",present="true"}': 500,
     'mapped_fields_total{field="ts",present="false"}': 500,
@@ -118,6 +119,11 @@ FIRING = {
         7,
         both({"feature_pooled": 1}),
         {"FeaturePooled": {"campaign": "home", "feature": "user"}},
+    ),
+    "a goal can get no evidence": (
+        17,
+        both({"goal_without": 1}),
+        {"GoalWithoutEvidence": {"campaign": "home", "goal": "value"}},
     ),
     "a mapped field is renamed": (
         42,

@@ -19,6 +19,7 @@ DEPLOYMENT = "job=`${job:raw}`, namespace=`${namespace:raw}`, store=`${store:raw
 LIKED = {'a "phone"': "a", "<tv>": "b"}
 SHOP_IMPRESSIONS, SHOP_CLICKS = 800, 120
 ORDERS = [{"id": f"<tv>b{n}", "value": 12.5} for n in range(10)]
+SALE_IDS = [f"{n}~{side}500" for side in "hp" for n in range(20)]
 
 
 @dataclass
@@ -40,6 +41,7 @@ def live(request, compose, env, start_worker, tmp_path):
     """What compose.yaml starts, by its own commands, with faster traffic and a mapped field.
 
     A second campaign has features and conversions, and its events come through the API.
+    A third has a goal.
     """
     env = env | {"ADLEVER_FIELDS": "campaign=slot"}
     env["ADLEVER_CONVERSIONS_TOPIC"] = f"{env['ADLEVER_NAMESPACE']}-sales"
@@ -48,6 +50,8 @@ def live(request, compose, env, start_worker, tmp_path):
     adlever(env, *campaign["command"][:-1], campaign["volumes"][0]["source"])
     adlever(env, "ads", "add", "shop", "a", "b")
     adlever(env, "campaigns", "set", "shop", "--policy=adaptive", "--features=device")
+    adlever(env, "ads", "add", "sale", "a", "b")
+    adlever(env, "campaigns", "set", "sale", "--goal=value", "--holdout=0.5")
     workers = [start_worker(env, role, wait=False) for role in request.param[:-1]]
     workers.append(start_worker(with_api(env), request.param[-1], wait=False))
     command = [sys.executable, "-m", "producer_sim", *compose["simulator"]["command"]]
@@ -60,12 +64,19 @@ def live(request, compose, env, start_worker, tmp_path):
         visit_the_shop(Api.of(workers[-1]))
         eventually(lambda: check_counting_is_scraped(prometheus))
         Api.of(workers[-1]).post("/v1/events", {"conversions": ORDERS}, 200)
+        visit_the_sale(Api.of(workers[-1]))
         yield Live(request.param, workers, prometheus, replay)
 
 
 def check_counting_is_scraped(prometheus):
     """A rate shows only what is counted after the first scrape."""
     assert len(prometheus.now('adlever_conversions_total{campaign="shop", ad="b"}')) == 2
+
+
+def visit_the_sale(api):
+    shown = [{"id": id, "campaign": "sale", "ad": "ab"[n % 2]} for n, id in enumerate(SALE_IDS)]
+    orders = [{"id": id, "value": 1} for id in SALE_IDS[15:]]
+    api.post("/v1/events", {"impressions": shown, "clicks": shown, "conversions": orders}, 200)
 
 
 def visit_the_shop(api):
@@ -112,10 +123,11 @@ def test_the_queries_have_data_during_a_replay_and_end_at_its_tally(live):
 
 def check_panels_have_data(live):
     live.replay.check()
-    demo, shop = live.viewer(), live.viewer(campaign="shop")
+    demo, shop, sale = (live.viewer(campaign=name) for name in ("demo", "shop", "sale"))
     for panel in panels():
         for target in panel["targets"]:
             viewer = shop if "feature" in target["expr"] else demo
+            viewer = sale if panel["title"] in ("Worth by ad", "Goal gained") else viewer
             query = viewer.filled(target["expr"])
             now, lately = live.prometheus.now, live.prometheus.lately
             values = now(query).values() if target["instant"] else lately(query)
@@ -126,7 +138,7 @@ def check_variables_offer_choices(live):
     offered = live.viewer().offered
     ads = json.loads((DEPLOY / "demo-campaign.json").read_text())["campaigns"]["demo"]["ads"]
     assert (offered["job"], offered["namespace"]) == ([JOB], [])
-    assert (offered["campaign"], offered["ad"]) == (["demo", "shop"], sorted(ads))
+    assert (offered["campaign"], offered["ad"]) == (["demo", "sale", "shop"], sorted(ads))
     assert live.viewer(campaign="shop").offered["feature"] == ["device"]
 
 
@@ -164,8 +176,8 @@ def check_panels_equal(live, tally):
     assert live.shown("Impressions", as_total=True) == {(): shown}
     assert live.shown("Clicks", as_total=True) == {(): clicks}
     outcomes = live.shown("Events by outcome", as_total=True)
-    assert outcomes["impression", "counted"] == shown + SHOP_IMPRESSIONS
-    assert outcomes["click", "counted"] == clicks + SHOP_CLICKS
+    assert outcomes["impression", "counted"] == shown + SHOP_IMPRESSIONS + len(SALE_IDS)
+    assert outcomes["click", "counted"] == clicks + SHOP_CLICKS + len(SALE_IDS)
 
 
 def check_the_shop(live):
@@ -174,17 +186,18 @@ def check_the_shop(live):
     assert live.shown("Which features matter", campaign="shop")["device",] > 0.1
     events = live.shown("HTTP API events", as_total=True)
     assert events == {
-        ("impression",): SHOP_IMPRESSIONS,
-        ("click",): SHOP_CLICKS,
-        ("conversion",): 10,
+        ("impression",): SHOP_IMPRESSIONS + len(SALE_IDS),
+        ("click",): SHOP_CLICKS + len(SALE_IDS),
+        ("conversion",): 35,
     }
     assert live.shown("Conversions", campaign="shop") == {(): 10}
     assert live.shown("Value", campaign="shop") == {(): 125}
     assert live.shown("Conversions per click", campaign="shop") == {(): 10 / SHOP_CLICKS}
     assert live.shown("Value per impression", campaign="shop") == {("a",): 0, ("b",): 125 / 400}
     assert live.shown("Value an hour", campaign="shop")["b",] > 0
-    assert live.prometheus.now("sum(adlever_conversion_value_total)") == {(): 125}
-    assert live.shown("Events by outcome", as_total=True)["conversion", "counted"] == 10
+    assert live.prometheus.now("sum(adlever_conversion_value_total)") == {(): 150}
+    assert live.shown("Events by outcome", as_total=True)["conversion", "counted"] == 35
+    assert live.shown("Goal gained", campaign="sale") == {(): pytest.approx(15)}
 
 
 def check_replicas_are_not_multiplied(live):
