@@ -1,4 +1,4 @@
-"""`adlever stats` as a whole command, on a long history in which every ad is in every period."""
+"""`adlever stats` and `report` as whole commands, on a long history of every ad in every period."""
 
 import time
 from contextlib import closing
@@ -31,10 +31,10 @@ _YEAR_S = 365 * 86_400
 
 
 def over_a_year(bench: Bench, sheet: Sheet) -> None:
-    """`stats`, with and without --by day, on a year of history and 1,000 ads."""
+    """`stats`, with and without --by day, and `report`, on a year of history and 1,000 ads."""
     ads = [f"banner-{number}" for number in range(bench.size(1000, quick=20))]
     with RedisServer(bench.folder / bench.fresh_name()) as redis:
-        settings, contenders = Settings.load(redis.settings), {}
+        settings, contenders, reports = Settings.load(redis.settings), {}, {}
         store = Store(settings)
         with closing(store.server):
             (shard,) = store.shards(claim_layout(store, settings))
@@ -49,7 +49,9 @@ def over_a_year(bench: Bench, sheet: Sheet) -> None:
                     line = ["adlever", "stats", name, *flags.split()]
                     run = partial(timed_run, redis.settings, line, right)
                     contenders[f"{name}: stats {flags}".strip()] = run
-        sheet.interleave(contenders, bench.runs())
+                line = ["adlever", "report", name, f"--output={bench.folder / 'report.html'}"]
+                reports[f"{name}: report"] = partial(timed_run, redis.settings, line, "")
+        sheet.interleave(contenders | reports, bench.runs())
     for name in contenders:
         sheet.figure(name, "CPU ms", "<", 1000)
 

@@ -16,6 +16,7 @@ cli = Commands(
         "campaigns": "List, configure, repair, export and apply campaigns, and undo changes.",
         "select": "Ask a worker which ad to show.",
         "stats": "Show a campaign's counts, rates and chances, now or over time.",
+        "report": "Write a page on a campaign for a manager.",
         "doctor": "Check the settings, Kafka, Redis and the workers.",
         "store": "Go on deliberately after counting has stopped.",
     },

@@ -75,4 +75,6 @@ def check_the_worker_counts_and_serves(program, env, folder):
     command = [program, "worker", f"--http=127.0.0.1:{free_port()}"]
     with Process("The installed worker", command, folder / "worker.log", env) as worker:
         eventually(check)
+        run(program, "report", "home", "--output=home.html", env=env, cwd=folder)
+        assert "<svg" in (folder / "home.html").read_text()
         assert worker.stop() == 0

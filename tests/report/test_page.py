@@ -2,11 +2,10 @@
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from consumer.errors import InputError
 from producer_sim.report import Checkpoint, Curve, Figure, NoEstimate, Report, Table, write_report
-from tests.servers.tools import require
+from producer_sim.report.page import render
 
 NAMES = [
     "<script>document.title = 'run'</script>",
@@ -37,30 +36,9 @@ def report_on(ads, text="A run"):
     )
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"))
-
-
 @pytest.fixture
-def show(browser, tmp_path):
-    """Opens a report, and fails if the page asks for anything else or draws a broken shape."""
-    page, requests, complaints = browser.new_page(), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
-    path = tmp_path / "report.html"
-
-    def open_page(report, width=1200):
-        write_report(report, path)
-        page.set_viewport_size({"width": width, "height": 800})
-        page.goto(path.as_uri())
-        return page
-
-    yield open_page
-    page.close()
-    assert set(requests) == {path.as_uri()}
-    assert complaints == []
+def show(visit):
+    return lambda report, width=1200: visit(render(report), width)
 
 
 @pytest.mark.parametrize("text", NAMES[:4])
