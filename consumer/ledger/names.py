@@ -35,6 +35,10 @@ def ad_and_group(name: bytes) -> tuple[str, str]:
     return ad.decode(), group.decode()
 
 
+def features_in(name: bytes) -> tuple[bytes, ...]:
+    return tuple(name.split(SEPARATOR)[3::2])
+
+
 def values_in(name: bytes) -> dict[str, str]:
     """Return each feature's value."""
     words = map(bytes.decode, name.split(SEPARATOR)[3:])

@@ -4,6 +4,7 @@ An ad's clicks in a period are its impressions, times its rate, times the period
 share of rewards that has arrived. `weigh` fits that, and keeps no state between calls.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from consumer.policies.forgetting import remembered
 from consumer.policies.levels import onwards
 from consumer.policies.suspects import Mask, find_suspects
 
-__all__ = ["DELAY_BUCKETS", "Timeline", "Weights", "arrived", "period_starts_s", "weigh"]
+__all__ = ["DELAY_BUCKETS", "Timeline", "Weights", "period_starts_s", "weigh"]
 
 _MINUTE, _HOUR, _DAY = 60, 3600, 86_400
 _YEAR = 364 * _DAY
@@ -39,6 +40,8 @@ _LADDER_S = (
 # Clicks have stopped if none came where this many were due, at the rate of the latest clicks.
 _SILENCE_CLICKS = 10
 _RECENT_CLICKS = 100
+# Once clicks are back, it was a stall if this many were due to ads other than the one shown most.
+_OTHERS_CLICKS = 4
 _TINY = 1e-12
 
 
@@ -55,6 +58,8 @@ class Timeline(NamedTuple):
     delays_since_s: float
     now_s: float
     """Clicks have been read up to this time. Periods that start later count as pending."""
+    window_s: float = math.inf
+    """No click is credited later than this after its impression."""
 
 
 class Weights(NamedTuple):
@@ -68,6 +73,8 @@ class Weights(NamedTuple):
     """By [..., ad]: the multiplier of impressions that come after this fit."""
     arrived: FloatArray
     """By [..., period]: the share of its rewards that should have come."""
+    exposure: FloatArray
+    """By [..., period]: that share times its level, before anything is forgotten."""
     changed_s: FloatArray
     """By [..., ad]: when its rate changed, if that is sure enough to tell the user; or NaN."""
     suspects: Mask
@@ -89,22 +96,13 @@ def period_starts_s(first_s: float, now_s: float) -> NDArray[np.int64]:
     return np.concatenate(parts[::-1]).astype(np.int64)
 
 
-def arrived(timeline: Timeline) -> FloatArray:
-    """Return the share of each period's rewards that should have come, by [..., period].
-
-    If clicks have stopped for too long to be chance, it is 0 from the period in which they did.
-    """
-    by_delay = _by_delay(timeline)
-    stopped, silent = _silence(timeline, by_delay)
-    return by_delay * ~(stopped | silent)
-
-
 def weigh(timeline: Timeline) -> Weights:
     """Allow for rewards still to come, for each period's level, and for ads that have changed."""
     *runs, ads, periods = timeline.clicks.shape
     if not timeline.clicks.size:
         ones, by_ad = np.ones(timeline.clicks.shape), np.ones((*runs, ads))
-        return Weights(ones, ones, by_ad, np.ones((*runs, periods)), by_ad * np.nan, by_ad == 0)
+        by_period = np.ones((*runs, periods))
+        return Weights(ones, ones, by_ad, by_period, by_period, by_ad * np.nan, by_ad == 0)
     by_run = timeline._replace(
         impressions=timeline.impressions.reshape(-1, ads, periods),
         clicks=timeline.clicks.reshape(-1, ads, periods),
@@ -117,8 +115,9 @@ def _weigh_runs(timeline: Timeline) -> Weights:
     starts_s, ages_s = timeline.starts_s.astype(float), _ages_s(timeline)
     by_delay = _by_delay(timeline)
     stopped, silent = _silence(timeline, by_delay)
-    heard = ~(stopped | silent)
-    due = timeline.impressions * (by_delay * ~stopped)[:, None]
+    lost = _gaps(timeline, by_delay * ~(stopped | silent))
+    heard = ~(stopped | silent | lost)
+    due = timeline.impressions * (by_delay * ~(stopped | lost))[:, None]
     exposure, clicks = due * heard[:, None], timeline.clicks * heard[:, None]
 
     found = segment(exposure, clicks, calendar_of(starts_s, timeline.now_s))
@@ -131,7 +130,8 @@ def _weigh_runs(timeline: Timeline) -> Weights:
         impressions=kept * scale[:, None],
         clicks=kept,
         fresh=scale[:, latest, None].repeat(kept.shape[1], axis=1),
-        arrived=by_delay * heard,
+        arrived=by_delay * ~(stopped | silent),
+        exposure=scale,
         changed_s=np.where(found.told, starts_s[_next_shown(timeline, found.told)], np.nan),
         suspects=fallen | unpaired,
     )
@@ -150,7 +150,8 @@ def _ages_s(timeline: Timeline) -> FloatArray:
 
 def _by_delay(timeline: Timeline) -> FloatArray:
     ages_s, watched_s = np.append(_ages_s(timeline), 0.0), timeline.now_s - timeline.delays_since_s
-    return arrived_shares(ages_s, timeline.impressions, timeline.clicks, timeline.delays, watched_s)
+    counts = timeline.impressions, timeline.clicks, timeline.delays
+    return arrived_shares(ages_s, *counts, watched_s, timeline.window_s)
 
 
 def _silence(timeline: Timeline, by_delay: FloatArray) -> tuple[Mask, Mask]:
@@ -166,6 +167,24 @@ def _silence(timeline: Timeline, by_delay: FloatArray) -> tuple[Mask, Mask]:
     has_stopped = (np.vecdot(due, quiet) * rate > _SILENCE_CLICKS)[..., None]
     last = ~quiet & (later == 0) & (2 * clicks < from_here[..., :1])
     return last & has_stopped, quiet & has_stopped
+
+
+def _gaps(timeline: Timeline, arrived: FloatArray) -> Mask:
+    """Mark the periods of earlier stalls whose clicks never came, and those that they cut into.
+
+    One ad's silence is no stall, as it may have collapsed.
+    """
+    clicks = timeline.clicks.sum(axis=1)
+    answered = np.vecdot(timeline.impressions.sum(axis=1), arrived * (clicks > 0))
+    pooled = clicks.sum(axis=1) / (answered + 1)
+    by_ad = timeline.impressions * (arrived * pooled[:, None])[:, None]
+    due = by_ad.sum(axis=1)
+    empty = (clicks == 0) & (due > _SILENCE_CLICKS)
+    empty &= (np.vecdot(due - by_ad.max(axis=1), empty) > _OTHERS_CLICKS)[:, None]
+    beside = np.zeros_like(empty)
+    beside[:, 1:] |= empty[:, :-1]
+    beside[:, :-1] |= empty[:, 1:]
+    return np.asarray(empty | (beside & (clicks < due)))
 
 
 def _against_today(levels: FloatArray, exposure: FloatArray, starts_s: FloatArray) -> FloatArray:

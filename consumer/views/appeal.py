@@ -12,22 +12,15 @@ from consumer.policies.beta import FloatArray
 from consumer.views.ad_index import AdIndex
 from consumer.views.segments import Segments
 
-_LIFE_S, _MOST_GROWTH = 300.0, 1.1
-
 
 class Appeal(NamedTuple):
     by_tally: FloatArray
     """The fitted rate of the tally's cell, over that of its ad."""
     segments: Segments
-    impressions: float
-    at_s: float
 
 
-def appeal_of(index: AdIndex, counts: FloatArray, now_s: float, last: Appeal | None) -> Appeal:
-    """Return `last` while it serves. It must be of the same tallies."""
-    impressions = float(counts[0].sum())
-    if last and impressions <= _MOST_GROWTH * last.impressions and now_s < last.at_s + _LIFE_S:
-        return last
+def appeal_of(index: AdIndex, counts: FloatArray, last: Appeal | None) -> Appeal:
+    """`counts` must allow for time, or a cell shown during a stall would seem to be disliked."""
     segments = Segments(index, counts, last.segments if last else None)
     cells = segments.index.cells(counts)
     shown = cells.impressions > 0
@@ -35,4 +28,4 @@ def appeal_of(index: AdIndex, counts: FloatArray, now_s: float, last: Appeal | N
     usual = np.bincount(ads, expected)[ads] / np.bincount(ads, cells.impressions[shown])[ads]
     by_cell = np.ones(len(shown))
     by_cell[shown] = expected / cells.impressions[shown] / usual
-    return Appeal(by_cell[segments.index.cell_of_tally], segments, impressions, now_s)
+    return Appeal(by_cell[segments.index.cell_of_tally], segments)

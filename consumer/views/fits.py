@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +13,10 @@ from consumer.policies.adaptive import Timing
 from consumer.policies.beta import FloatArray
 from consumer.policies.contest import Indices
 from consumer.policies.fading import remaining
-from consumer.policies.timeline import Timeline, period_starts_s, weigh
+from consumer.policies.timeline import Timeline, Weights, period_starts_s, weigh
 from consumer.views.ad_index import AdIndex
 from consumer.views.appeal import Appeal, appeal_of
+from consumer.views.dropped import dropped_from, standardising
 from consumer.views.earnings import Clicks, SalesFit, sales_fitted
 from consumer.views.past import Past, period_of
 from consumer.views.sums import Sums
@@ -26,6 +28,29 @@ _NEWS_CLICKS, _QUIET_LIFE_S = 3, 60.0
 _MOST_GROWTH = 0.05
 _LAG_S = 5.0
 """While clicks are read this much late, new impressions say nothing."""
+_VISITORS_LIFE_S, _VISITORS_MOST_GROWTH = 300.0, 1.1
+
+
+class Visitors(NamedTuple):
+    """What the fit allows for who saw each ad. It costs more than the rest, and lasts longer."""
+
+    impressions: float
+    at_s: float
+    appeal: Appeal | None = None
+    standard: FloatArray | None = None
+    """By tally: multipliers of the impressions and the clicks up to `dropped_s`."""
+    dropped_s: int = 0
+    """When a feature that is no longer listed last had a value."""
+
+    def serves(self, impressions: float, now_s: float) -> bool:
+        has_grown = impressions > _VISITORS_MOST_GROWTH * self.impressions
+        return not has_grown and now_s < self.at_s + _VISITORS_LIFE_S
+
+    def widened(self, spread: Callable[[FloatArray], FloatArray]) -> "Visitors":
+        return self._replace(
+            appeal=self.appeal and self.appeal._replace(by_tally=spread(self.appeal.by_tally)),
+            standard=None if self.standard is None else spread(self.standard),
+        )
 
 
 class Fit(NamedTuple):
@@ -34,7 +59,7 @@ class Fit(NamedTuple):
     counts: FloatArray
     """Those that it was fitted to: a line of impressions and a line of clicks, by tally."""
     evidence: FloatArray
-    appeal: Appeal | None
+    visitors: Visitors
     fresh: FloatArray
     """By ad, as are the next three: what a new impression weighs."""
     pending: FloatArray
@@ -65,8 +90,8 @@ class Fit(NamedTuple):
             set_sizes=sums.set_sizes,
             counts=spread(self.counts),
             evidence=spread(self.evidence),
-            appeal=self.appeal and self.appeal._replace(by_tally=spread(self.appeal.by_tally, 1)),
             sales=self.sales and self.sales._replace(by_tally=spread(self.sales.by_tally)),
+            visitors=self.visitors.widened(lambda multipliers: spread(multipliers, 1)),
         )
 
     def for_ads(self, index: AdIndex) -> "Fit":
@@ -113,27 +138,11 @@ class Fit(NamedTuple):
 def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | None) -> Fit:
     """`last` must have been carried to `index`."""
     started_s, until_s, rules = time.thread_time(), int(past.read_until_s), index.campaign.rules
-    appeal = None
-    if rules.features:
-        appeal = appeal_of(index, sums.counts, now_s, last.appeal if last else None)
     rows = _Rows(index, past, now_s)
-    shown, clicked = rows.counts * rows.read
-    weights = weigh(
-        Timeline(
-            rows.starts_s,
-            rows.by_period(shown * appeal.by_tally.take(rows.tally) if appeal else shown),
-            rows.by_period(clicked),
-            past.clicks_by_delay(index.record.exclusions),
-            delays.kept_since_s(until_s),
-            until_s,
-        )
-    )
-    evidence = [
-        np.bincount(rows.tally, line * by_period.take(rows.place), len(index.rows))
-        for line, by_period in zip(
-            rows.faded * rows.read, (weights.impressions, weights.clicks), strict=True
-        )
-    ]
+    visitors = _visitors(index, rows, now_s, last.visitors if last else None)
+    weights = rows.weighed(visitors)
+    by_period = np.array([weights.impressions.take(rows.place), weights.clicks.take(rows.place)])
+    evidence = rows.by_tally(rows.standardised(rows.faded, visitors) * by_period)
     read, unread = (rows.by_period(rows.faded[0] * each) for each in (rows.read, ~rows.read))
     waiting = read * (1 - weights.arrived) + unread
     # `adaptive` waits for no reward of a period that it has forgotten. A period whose clicks have
@@ -144,8 +153,8 @@ def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | Non
         index,
         sums.set_sizes,
         sums.counts,
-        np.array(evidence, float),
-        appeal,
+        evidence,
+        visitors,
         weights.fresh * (now_s < until_s + _LAG_S),
         (used * waiting).sum(axis=1) / np.maximum((used * (read + unread)).sum(axis=1), 1e-300),
         weights.changed_s,
@@ -156,30 +165,84 @@ def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | Non
     )
 
 
+def _visitors(index: AdIndex, rows: "_Rows", now_s: float, last: Visitors | None) -> Visitors:
+    """Return `last` while it serves. Visitors and time are fitted in turn, each given the other."""
+    impressions = float(rows.counts[0].sum())
+    if last and last.serves(impressions, now_s):
+        return last
+    visitors, dropped = Visitors(impressions, now_s), dropped_from(index)
+    if not (dropped or index.campaign.rules.features):
+        return visitors
+    exposure = rows.weighed(last or visitors).exposure.take(rows.period)
+    counts = rows.counts * rows.read * [exposure, exposure > 0]
+    if dropped:
+        until_s = int(rows.times_s.max(where=dropped.tallies[rows.tally], initial=0))
+        before = rows.by_tally(counts * (rows.times_s <= until_s))
+        standard = standardising(index, dropped, before)
+        visitors = visitors._replace(standard=standard, dropped_s=until_s)
+    if index.campaign.rules.features:
+        by_tally = rows.by_tally(rows.standardised(counts, visitors))
+        visitors = visitors._replace(
+            appeal=appeal_of(index, by_tally, last.appeal if last else None)
+        )
+    return visitors
+
+
 class _Rows:
     """A campaign's past as columns, placed in the model's periods."""
 
     def __init__(self, index: AdIndex, past: Past, now_s: float) -> None:
         parts, until_s = [part for _, part in past.parts], int(past.read_until_s)
-        times_s = np.concatenate([part.start_s for part in parts])
+        self._index, self._past = index, past
+        self.times_s = np.concatenate([part.start_s for part in parts])
         self.tally = np.concatenate([part.tally.astype(np.intp) + at for at, part in past.parts])
         self.counts = self.faded = np.concatenate([part.counts for part in parts], axis=1)
         if half_life_s := index.campaign.rules.half_life_ms / 1000:
             self.faded = np.concatenate([p.faded(now_s, half_life_s) for p in parts], axis=1)
-        self.read = times_s <= until_s
+        self.read = self.times_s <= until_s
         """Whether the row's clicks have been read from Kafka."""
-        self.starts_s = period_starts_s(int(times_s.min(initial=until_s)), until_s)
-        self._shape = len(index.ads), len(self.starts_s)
-        self.place = index.rows[self.tally] * len(self.starts_s) + period_of(self.starts_s, times_s)
+        self._starts_s = period_starts_s(int(self.times_s.min(initial=until_s)), until_s)
+        self._shape = len(index.ads), len(self._starts_s)
+        self.period = period_of(self._starts_s, self.times_s)
+        self.place = index.rows[self.tally] * len(self._starts_s) + self.period
         """In a flattened array by [ad, period]."""
 
     @property
     def clicks(self) -> Clicks:
-        return Clicks(self.starts_s, self.tally, self.place, self.counts[1], self.faded[1])
+        return Clicks(self._starts_s, self.tally, self.place, self.counts[1], self.faded[1])
+
+    def weighed(self, visitors: Visitors) -> Weights:
+        past, until_s = self._past, int(self._past.read_until_s)
+        shown, clicked = self.standardised(self.counts, visitors)
+        if visitors.appeal:
+            shown = shown * visitors.appeal.by_tally.take(self.tally)
+        timeline = Timeline(
+            self._starts_s,
+            self.by_period(shown),
+            self.by_period(clicked),
+            past.clicks_by_delay(self._index.record.exclusions),
+            delays.kept_since_s(until_s),
+            until_s,
+            past.window_s,
+        )
+        return weigh(timeline)
+
+    def standardised(
+        self, counts: NDArray[np.floating], visitors: Visitors
+    ) -> NDArray[np.floating]:
+        """Leave out the rows that are not read, and allow for features that were dropped."""
+        if visitors.standard is None:
+            return counts * self.read
+        multipliers = visitors.standard.take(self.tally, axis=1)
+        return counts * self.read * np.where(self.times_s <= visitors.dropped_s, multipliers, 1)
 
     def by_period(self, line: NDArray[np.floating]) -> FloatArray:
         sums = np.bincount(self.place, line, math.prod(self._shape))
         return sums.astype(float, copy=False).reshape(self._shape)
+
+    def by_tally(self, lines: NDArray[np.floating]) -> FloatArray:
+        tallies = len(self._index.rows)
+        return np.array([np.bincount(self.tally, line, tallies) for line in lines], float)
 
 
 def _places(names: list[bytes], set_sizes: tuple[int, ...], sums: Sums) -> Indices | None:

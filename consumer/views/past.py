@@ -1,5 +1,6 @@
 """A campaign's rows in the periods of the time model, and its clicks' delays."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -69,6 +70,7 @@ class Past(NamedTuple):
     delays: Sequence[Rows]
     read_until_s: float
     """Clicks that came later may still be waiting in Kafka."""
+    window_s: float = math.inf
 
     def clicks_by_delay(self, exclusions: Sequence[Exclusion]) -> NDArray[np.float64]:
         """A day with an exclusion is left out while there are others, as bots click oddly."""

@@ -1,5 +1,6 @@
 """Reads campaigns from the ledger. Reading one again costs only what has changed."""
 
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -50,7 +51,7 @@ class Reader:
         self._store = store
         self._lift, self._past = lift, past
         self._ledgers: list[Ledger] = []
-        self._layout_until_s = 0.0
+        self._layout_until_s, self._window_s = 0.0, math.inf
         self._kept_sums: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
         self._last_counts: dict[str, Counts] = {}
@@ -131,6 +132,7 @@ class Reader:
             layout = self._store.layout()
             shards = self._store.shards(layout) if layout else []
             self._conversions_on = bool(layout and layout.conversions_topic)
+            self._window_s = layout.window_ms / 1000 if layout else math.inf
             if shards != [ledger.shard for ledger in self._ledgers]:
                 self._ledgers = [(Ledger if s.generation else Format1Ledger)(s) for s in shards]
             settled = shards and shards[0].generation
@@ -169,7 +171,7 @@ class Reader:
         parts += self._kept_rows.folded(name, lens, sets, merged)
         delays = [each.recent_delays for _, each in sets]
         delays += [book.delays for _, each in sets for book in each.books]
-        return Past(parts, delays, until_s)
+        return Past(parts, delays, until_s, self._window_s)
 
     def _read_until_s(self, kind: Literal["click", "conversion"], now_s: float) -> float:
         watermark_s, due_s = self._watermarks_s.get(kind, (0, 0.0))

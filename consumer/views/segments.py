@@ -13,7 +13,7 @@ from consumer.policies.factors import Cells, Factors, fit
 from consumer.policies.factors_worth import ByContext
 from consumer.policies.worth import PerClick
 from consumer.views.ad_index import AdIndex
-from consumer.views.numbering import UNKNOWN
+from consumer.views.numbering import UNKNOWN, Numbering
 
 Key = tuple[str | None, ...]
 """A context: each feature's value as text, or None where it is missing."""
@@ -22,13 +22,14 @@ Key = tuple[str | None, ...]
 class CellIndex:
     """Which cell each tally counts for. Once it is made, any thread may read it."""
 
-    def __init__(self, ads: AdIndex) -> None:
-        self.ads = ads
-        self.features = ads.campaign.rules.features
-        self.context_of_tally = ads.numbering.contexts_of(ads.names)
-        self.contexts = ads.numbering.contexts
+    def __init__(self, ads: AdIndex, numbering: Numbering | None = None) -> None:
+        """With a `numbering`, the cells are of its features and not the campaign's."""
+        self.ads, numbering = ads, numbering or ads.numbering
+        self.features = numbering.features
+        self.context_of_tally = numbering.contexts_of(ads.names)
+        self.contexts = numbering.contexts
         """The numbers of the values, as [context, feature]."""
-        self.numbers = [dict(each) for each in ads.numbering.numbers]
+        self.numbers = [dict(each) for each in numbering.numbers]
         """For each feature, its values' numbers. They count up from 0, in this order."""
         width = max(1, len(ads.ads))
         cells, self.cell_of_tally = np.unique(

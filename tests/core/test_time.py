@@ -172,6 +172,13 @@ def test_a_young_ad_is_judged_by_the_clicks_that_could_have_come(late):
     assert "takes a pending click for a miss" in printed
 
 
+def test_a_fit_knows_the_window_of_the_store(make_counting):
+    counting = make_counting(window="90s")
+    listed(counting, ["a"])
+    show(counting, "a", 10, 1)
+    assert counting.reader.counts("home").sums.past.window_s == 90
+
+
 def test_counts_that_follow_a_fit_are_added_until_a_new_fit_is_due(counting):
     listed(counting, ["a", "b"])
     show(counting, "a", 4000, 400, time.time() - 600)

@@ -8,7 +8,7 @@ from consumer.ledger.periods import LENGTHS_S
 from consumer.policies import Odds, interval
 from consumer.policies.adaptive import Timing
 from consumer.policies.delays import bucket_of
-from consumer.policies.timeline import DELAY_BUCKETS, Timeline, arrived, period_starts_s, weigh
+from consumer.policies.timeline import DELAY_BUCKETS, Timeline, period_starts_s, weigh
 
 HOUR, DAY = 3600, 86_400
 NOW = 20_000 * DAY + 13 * HOUR + 777
@@ -110,7 +110,7 @@ def test_delays_too_long_to_have_been_seen_are_allowed_for():
     past = timeline(6, [20_000], [0.02], three_days)
     ages_s = NOW - past.starts_s - np.diff(past.starts_s, append=NOW) / 2
     truth = 1 - (1 - np.minimum(ages_s / (3 * DAY), 1)) ** 2
-    assert arrived(past) == pytest.approx(truth, abs=0.1)
+    assert weigh(past).arrived == pytest.approx(truth, abs=0.1)
 
 
 def test_a_campaign_younger_than_its_delays_ranks_ads_of_any_age_and_expects_more():
@@ -119,7 +119,7 @@ def test_a_campaign_younger_than_its_delays_ranks_ads_of_any_age_and_expects_mor
     )
     old, young = rates_of(past)
     assert young / old == pytest.approx(2, rel=0.25)
-    assert arrived(past).max() < 0.7
+    assert weigh(past).arrived.max() < 0.7
 
 
 def test_a_fall_of_one_ad_is_dated_and_its_past_forgotten():
@@ -191,7 +191,6 @@ def test_clicks_that_stop_are_pending_and_nothing_is_lost(hours, others_hourly):
     assert rates_of(past) == pytest.approx([0.012, 0.008], rel=0.1)
     assert (evidence(past)[1] > 0.5 * past.clicks.sum(axis=1)).all()
     assert weights.arrived[-1] == weights.fresh[0] == 0
-    assert (arrived(past) == weights.arrived).all()
 
 
 def test_a_silent_leader_shares_its_traffic_until_the_others_are_silent_too():
