@@ -10,6 +10,7 @@ import click
 from benchmarks import (
     api,
     contexts,
+    conversions,
     evaluate,
     features,
     ingest,
@@ -41,6 +42,7 @@ TARGETS: dict[str, Benchmark] = {
     "release-select": release.selections,
     "memory": memory.growing,
     "memory-expiring": memory.expiring,
+    "memory-conversions": conversions.memory,
     "select": serving.ten_ads,
     "select-ads": serving.many_ads,
     "select-campaigns": serving.many_campaigns,

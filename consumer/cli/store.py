@@ -1,4 +1,5 @@
 from datetime import UTC, datetime
+from itertools import chain
 
 import click
 import structlog
@@ -7,7 +8,9 @@ from consumer.cli.options import all_settings_options
 from consumer.errors import InputError
 from consumer.ingest.accept import accept as accept_things
 from consumer.kafka.topics import Topics
+from consumer.ledger.orders import UNITS, format_value
 from consumer.rebuild import Rebuild, rebuilding
+from consumer.rebuild.reconcile import Totals
 from consumer.settings import Settings
 from consumer.store import Store
 from consumer.terminal import json_option, note, print_json, print_table, say
@@ -32,7 +35,7 @@ def accept(settings: Settings, new_settings: bool, as_json: bool) -> None:
 
     This skips records that retention removed, reads a recreated topic from its start, allows an
     evicting maxmemory-policy, and clears the alarm about lost data. With --new-settings it changes
-    the window or the topics. Workers resume by themselves. `adlever doctor` shows what is wrong.
+    the windows or the topics. Workers resume by themselves. `adlever doctor` shows what is wrong.
     """
     with Topics(settings) as topics:
         accepted = accept_things(settings, Store(settings), topics, new_settings=new_settings)
@@ -63,7 +66,7 @@ def rebuild(
     """Count Kafka's log again, show what that changes, and then put it in force.
 
     Workers go on counting and serving meanwhile. Resets and repairs are honoured, and periods that
-    Kafka no longer wholly holds keep their counts. With --new-settings it also changes the window,
+    Kafka no longer wholly holds keep their counts. With --new-settings it also changes the windows,
     the topics or the number of shards.
     """
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
@@ -99,24 +102,39 @@ def _loss(job: Rebuild) -> str | None:
         return f"{back:,} excluded impressions would get other times, and so count again"
     if not (losses := [each for change in job.changes for each in change.lowered.values()]):
         return None
-    impressions, clicks = map(sum, zip(*losses, strict=True))
-    return f"{len(losses):,} ad(s) would lose {impressions:,} impressions and {clicks:,} clicks"
+    total = Totals(*map(sum, zip(*losses, strict=True)))
+    return f"{len(losses):,} ad(s) would lose {_in_words(total)}"
+
+
+def _in_words(loss: Totals) -> str:
+    impressions, clicks, conversions, value = _cells(loss)
+    if not (loss.conversions or loss.value):
+        return f"{impressions} impressions and {clicks} clicks"
+    sales = f"{conversions} conversions and {value} of value"
+    return f"{impressions} impressions, {clicks} clicks, {sales}"
+
+
+def _cells(totals: Totals) -> list[str]:
+    return [*(f"{count:,}" for count in totals[:-1]), format_value(totals.value)]
+
+
+def _shown(job: Rebuild) -> tuple[str, ...]:
+    """The fields of `Totals` that this store has."""
+    return Totals._fields if job.has_conversions else Totals._fields[:2]
 
 
 def _preview(job: Rebuild) -> None:
+    headings = ["campaign", *chain(*((name, "after") for name in _shown(job)))]
     rows = (
-        [
-            each.campaign,
-            *(f"{n:,}" for pair in zip(each.before, each.after, strict=True) for n in pair),
-        ]
+        [each.campaign, *chain(*zip(_cells(each.before), _cells(each.after), strict=True))]
         for each in job.changes
     )
-    print_table(["campaign", "impressions", "after", "clicks", "after"], rows)
+    print_table(headings, (row[: len(headings)] for row in rows))
     lowered = [
         (loss, ad, each.campaign) for each in job.changes for ad, loss in each.lowered.items()
     ]
-    for (impressions, clicks), ad, campaign in sorted(lowered, reverse=True)[:_LOWERED_SHOWN]:
-        say(f"{ad!r} of {campaign!r} would lose {impressions:,} impressions and {clicks:,} clicks")
+    for loss, ad, campaign in sorted(lowered, reverse=True)[:_LOWERED_SHOWN]:
+        say(f"{ad!r} of {campaign!r} would lose {_in_words(loss)}")
     if len(lowered) > _LOWERED_SHOWN:
         say(f"{len(lowered) - _LOWERED_SHOWN:,} more ads would lose counts; --json lists them")
     if until := _kept_until(job):
@@ -126,9 +144,13 @@ def _preview(job: Rebuild) -> None:
 
 
 def _as_json(job: Rebuild) -> dict[str, object]:
+    def fields(totals: Totals) -> dict[str, float]:
+        every = totals._asdict() | {"value": totals.value / UNITS}
+        return {name: every[name] for name in _shown(job)}
+
     campaigns = [
-        {"campaign": each.campaign, "before": each.before._asdict(), "after": each.after._asdict()}
-        | {"lowered": {ad: loss._asdict() for ad, loss in each.lowered.items()}}
+        {"campaign": each.campaign, "before": fields(each.before), "after": fields(each.after)}
+        | {"lowered": {ad: fields(loss) for ad, loss in each.lowered.items()}}
         for each in job.changes
     ]
     return {"campaigns": campaigns, "kept_until": _kept_until(job), "refused": job.refused}

@@ -26,8 +26,8 @@ class History(NamedTuple):
             own._replace(tally=tally[rows.size :]),
         )
 
-    def settled(self, now_s: int, cuts_s: Sequence[int]) -> "History":
-        return self._replace(orders=self.orders.settled(self.names, now_s, cuts_s))
+    def settled(self, cuts_s: Sequence[int]) -> "History":
+        return self._replace(orders=self.orders.settled(self.names, cuts_s))
 
     def summed(self) -> "History":
         return History(self.names, self.rows.summed(), self.orders.summed())

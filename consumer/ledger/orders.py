@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer import limits
 from consumer.ledger import periods
@@ -15,6 +16,7 @@ NO_VALUE = -1
 """Stands for the value of a conversion that gave none."""
 SIZES = 128
 """Every size is below this."""
+SEGMENT_ROWS = 200_000
 _MOST_UNITS = limits.TOTAL_VALUE * UNITS
 
 
@@ -59,20 +61,56 @@ class Orders(NamedTuple):
         coarse = periods.coarsened(self.as_rows(), now_s, cuts_s)
         return self._replace(start_s=coarse.start_s, resolution=coarse.resolution)
 
-    def settled(self, names: list[bytes], now_s: int, cuts_s: Sequence[int]) -> "Orders":
+    def thinned(self) -> "Orders":
+        """Keep `summed` rows near `SEGMENT_ROWS`, by pooling the older ones' neighbouring sizes.
+
+        A pooled row has the size of its mean. No period changes.
+        """
+        if self.length <= SEGMENT_ROWS:
+            return self
+        is_old = np.arange(self.length) < self.length - SEGMENT_ROWS // 2
+        pooled = is_old & (self.size > 1) & ~self._withdrawn()
+        old, width = self.where(pooled), 1
+        while old.length > SEGMENT_ROWS // 2 and (width := 2 * width) <= SIZES:
+            old = old._replace(size=old.size - old.size % width).summed()
+        old = old._replace(size=size_of(old.value // old.conversions))
+        return concatenate([old, self.where(~pooled)]).summed()
+
+    def settled(self, names: list[bytes], cuts_s: Sequence[int]) -> "Orders":
         """Set each withdrawal off against its conversion.
 
         That may have been rolled up since, or be in another set's tally of the same name.
         """
-        withdrawn = (self.conversions <= 0) | (self.value < 0)
-        if not withdrawn.any():
+        if not self._withdrawn().any():
             return self
         places: dict[bytes, int] = {}
         tally = np.array([places.setdefault(name, at) for at, name in enumerate(names)])[self.tally]
         keys = tally * SIZES + self.size
-        affected = np.isin(keys, keys[withdrawn])
-        rest = self._replace(tally=tally).where(affected).coarsened(now_s, cuts_s).summed()
-        return concatenate([self.where(~affected), rest.where(rest.conversions > 0)])
+        affected = np.isin(keys, keys[self._withdrawn()])
+        rest = self._replace(tally=tally).where(affected)
+        # Each goes up through the resolutions until it meets a conversion of its size.
+        for resolution in range(periods.Resolution.UNDATED):
+            coarse = rest._replace(resolution=rest.resolution.clip(resolution)).coarsened(0, cuts_s)
+            keys = (coarse.tally * SIZES + coarse.size) << 32 | coarse.start_s
+            merged = np.isin(keys, keys[rest._withdrawn()])
+            rest = concatenate([rest.where(~merged), coarse.where(merged).summed()])
+        found = concatenate(
+            [self._replace(tally=tally).where(~affected), rest.where(~rest._withdrawn())]
+        )
+        return found._less(rest.where(rest._withdrawn()))
+
+    def _less(self, withdrawals: "Orders") -> "Orders":
+        """Take each off the nearest row that can bear it, as its own was pooled with others."""
+        conversions, value = self.conversions.copy(), self.value.copy()
+        for tally, start_s, _, _, fewer, less in zip(*withdrawals, strict=True):
+            fits = (self.tally == tally) & (conversions + fewer > 0) & (value + less >= 0)
+            if len(rows := np.flatnonzero(fits)):
+                row = rows[np.abs(self.start_s[rows] - start_s).argmin()]
+                conversions[row], value[row] = conversions[row] + fewer, value[row] + less
+        return self._replace(conversions=conversions, value=value)
+
+    def _withdrawn(self) -> NDArray[np.bool_]:
+        return (self.conversions <= 0) | (self.value < 0)
 
     def totals(self, groups: Integers, count: int) -> tuple[Integers, Integers]:
         """Return the conversions and the value of `count` groups. `groups` has each row's."""

@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from consumer.errors import AdleverError, InputError, KafkaUnavailableError, UnavailableError
 from consumer.ingest.accept import layouts, parked
 from consumer.kafka.topics import Topics
-from consumer.ledger.history import combined
+from consumer.ledger.history import History, combined
 from consumer.partitions import Position
 from consumer.rebuild import reconcile
+from consumer.rebuild.carried import Carried
 from consumer.rebuild.earlier import Earlier
 from consumer.rebuild.goal import Goal
 from consumer.rebuild.reconcile import Change
@@ -23,6 +24,8 @@ from consumer.rebuild.recount import Recount
 from consumer.rebuild.snapshot import Snapshot, take_snapshot
 from consumer.settings import Settings
 from consumer.store import Store, folding, spares
+from consumer.store.books import TallySet
+from consumer.store.count_call import constants
 from consumer.store.layout import Layout
 from consumer.store.ledger import Ledger
 
@@ -46,12 +49,17 @@ class Rebuild:
         """Records that are invalid or over a limit, under these settings."""
         self.damaged: list[str] = []
         """Campaigns whose stored counts cannot be read, so that they cannot be compared."""
+        self.has_conversions = bool(old.conversions_topic or new.conversions_topic)
         self._settings, self._store, self._topics = settings, store, topics
         self._old, self._new = old, new
         self._shards = store.shards(new)
         self._resets_ms = self._last_resets_ms()
+        self._until_s: dict[str, int] = {}
+        """By campaign, once it is decided: the time before which its rows are kept."""
 
     def count(self, progress: Progress) -> None:
+        carries = self._old.conversions_topic and self._new.conversions_topic
+        carried = Carried(self._store.shards(self._old), self._renew) if carries else None
         snapshot = take_snapshot(self._store, self._old)
         extents = self._topics.extents()
         goal = Goal.of(snapshot.positions, extents)
@@ -64,6 +72,9 @@ class Rebuild:
         recount = self._recount(goal, progress, earlier)
         self.kept_until_s = max(changed_s, recount.incomplete_until_s())
         self.refused, self.damaged = recount.refused, snapshot.damaged
+        if carried:
+            self._carry_conversions(carried, snapshot)
+            recount.fold()
         self._carry_over(snapshot, earlier)
         self._renew(_DECISION_S)
 
@@ -100,6 +111,20 @@ class Rebuild:
             raise _overtaken("retention removed records unread" if passed else str(error)) from None
         return recount
 
+    def _carry_conversions(self, carried: Carried, snapshot: Snapshot) -> None:
+        if self.kept_until_s:
+            ledgers = list(map(Ledger, self._shards))
+            for campaign in snapshot.campaigns:
+                self._decide(campaign, snapshot, _history(_recounted(campaign, ledgers)))
+                self._renew()
+            carried.write(snapshot, self._until_s, self._shards, constants(self._settings))
+
+    def _decide(self, campaign: str, snapshot: Snapshot, new: History) -> int:
+        if campaign not in self._until_s:
+            old, now_s = snapshot.of(campaign).current, int(time.time())
+            self._until_s[campaign] = reconcile.kept_until_s(old, new, self.kept_until_s, now_s)
+        return self._until_s[campaign]
+
     def _carry_over(self, snapshot: Snapshot, earlier: Earlier) -> None:
         """Give the new shards all that the recount could not or should not replace."""
         ledgers = list(map(Ledger, self._shards))
@@ -118,24 +143,25 @@ class Rebuild:
 
     def _reconcile(self, campaign: str, snapshot: Snapshot, ledgers: list[Ledger]) -> Change:
         old, record = snapshot.of(campaign), snapshot.record(campaign)
-        recounted = [
-            (ledger, each)
-            for ledger in ledgers
-            for each in ledger.read({campaign: 0})[campaign]
-            if not each.closed_ms
-        ]
-        new = combined(ledger.history([each]) for ledger, each in recounted)
-        until_s = reconcile.kept_until_s(old.current, new, self.kept_until_s, int(time.time()))
+        new = _history(recounted := _recounted(campaign, ledgers))
+        until_s = self._decide(campaign, snapshot, new)
         kept = old.current.where(lambda rows: rows.start_s < until_s)
         if kept.names:
+            # Where the kept periods have no orders, as before conversions were on, the new stay.
+            with_orders = kept.orders.length > 0
             for ledger, each in recounted:
-                folding.drop_rows(ledger, each, until_s)
+                folding.drop_rows(ledger, each, until_s, with_orders=with_orders)
             closed_ms = max(int(time.time() * 1000), record.reset_ms + 1)
             folding.adopt(self._shards[0], campaign, kept, closed_ms)
-            new = new.where(lambda rows: rows.start_s >= until_s)
+            later = new.where(lambda rows: rows.start_s >= until_s)
+            new = (
+                later
+                if with_orders
+                else new._replace(rows=new.rows.where(new.rows.start_s >= until_s))
+            )
         undated = old.undated(record)
         before, after = combined([old.current, *undated]), combined([kept, new, *undated])
-        return Change.of(campaign, before, after, record.exclusions)
+        return Change.of(campaign, before, after, record.exclusions, old.withdrawn)
 
     def _repeat_late_resets(self) -> None:
         """One that came between the last check and the switch has closed only the old shards."""
@@ -173,6 +199,15 @@ def rebuilding(
         with suppress(UnavailableError):
             spares.keep(store, new, 0)
             spares.drop_expired(store)
+
+
+def _recounted(campaign: str, ledgers: list[Ledger]) -> list[tuple[Ledger, TallySet]]:
+    found = ((ledger, each) for ledger in ledgers for each in ledger.read({campaign: 0})[campaign])
+    return [(ledger, each) for ledger, each in found if not each.closed_ms]
+
+
+def _history(sets: list[tuple[Ledger, TallySet]]) -> History:
+    return combined(ledger.history([each]) for ledger, each in sets)
 
 
 def _overtaken(why: str) -> AdleverError:

@@ -7,9 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from consumer.ledger import periods
-from consumer.ledger.history import History
+from consumer.ledger.history import History, combined
 from consumer.ledger.names import ad_and_group
-from consumer.ledger.rows import concatenate
+from consumer.ledger.rows import Rows, concatenate
 from consumer.records import Exclusion
 from consumer.views.sums import excluded
 
@@ -17,6 +17,9 @@ from consumer.views.sums import excluded
 class Totals(NamedTuple):
     impressions: int = 0
     clicks: int = 0
+    conversions: int = 0
+    value: int = 0
+    """In `orders.UNITS`."""
 
 
 class Change(Struct):
@@ -33,9 +36,15 @@ class Change(Struct):
 
     @classmethod
     def of(
-        cls, campaign: str, before: History, after: History, exclusions: Sequence[Exclusion]
+        cls,
+        campaign: str,
+        before: History,
+        after: History,
+        exclusions: Sequence[Exclusion],
+        withdrawn: History,
     ) -> Self:
-        old, new = _by_ad(before), _by_ad(after)
+        """What the workers have `withdrawn` from `before` since is no loss."""
+        old, new = _by_ad(combined([before, withdrawn])), _by_ad(after)
         losses = {ad: np.maximum(old[ad] - new.get(ad, 0), 0) for ad in old}
         lowered = {ad: Totals(*each.tolist()) for ad, each in losses.items() if each.any()}
         (was_out, was_in), (out, shown) = (_split(each, exclusions) for each in (before, after))
@@ -51,19 +60,32 @@ def kept_until_s(old: History, new: History, incomplete_until_s: int, now_s: int
     That covers the periods that start before `incomplete_until_s`, up to the last of `old`. None is
     kept if the recount has as much in each, as Kafka then holds all that matters to this campaign.
     """
-    both = concatenate([old.rows, new.rows.negated()])
+    olds = _by_kind(old)
+    both = concatenate([olds, _by_kind(new).negated()])
     # The two were rolled up at different times.
     coarse = periods.coarsened(both, now_s)
-    last_s = coarse.start_s[: old.rows.size].max(initial=-1)
+    last_s = coarse.start_s[: olds.size].max(initial=-1)
     kept = (coarse.start_s < incomplete_until_s) & (coarse.start_s <= last_s)
-    missing = coarse._replace(tally=np.zeros_like(coarse.tally)).where(kept).summed()
+    missing = coarse.where(kept).summed()
     return int(both.start_s[kept].max()) + 1 if any((n > 0).any() for n in missing.sums) else 0
 
 
+def _by_kind(history: History) -> Rows:
+    """Return the rows as those of one tally, and the orders as those of another."""
+    kinds = enumerate((history.rows, history.orders.as_rows()))
+    return concatenate(own._replace(tally=np.full_like(own.tally, n)) for n, own in kinds)
+
+
+def _by_tally(history: History) -> np.ndarray:
+    """A line for each name, with the fields of `Totals`."""
+    names, rows, orders = history
+    counts = rows.by_tally(len(names)).astype(np.int64)
+    return np.vstack([counts, orders.totals(orders.tally, len(names))]).T
+
+
 def _by_ad(history: History) -> dict[str, np.ndarray]:
-    names, rows, _ = history
     totals: dict[str, np.ndarray] = {}
-    for name, sums in zip(names, rows.by_tally(len(names)).astype(np.int64).T, strict=True):
+    for name, sums in zip(history.names, _by_tally(history), strict=True):
         ad = ad_and_group(name)[0]
         totals[ad] = totals.get(ad, 0) + sums
     return totals
@@ -71,8 +93,6 @@ def _by_ad(history: History) -> dict[str, np.ndarray]:
 
 def _split(history: History, exclusions: Sequence[Exclusion]) -> tuple[Totals, Totals]:
     """Return what is excluded, and the rest."""
-    out = excluded(history.names, history.rows, exclusions)
-    left_out, rest = (
-        Totals(*(int(n[own].sum()) for n in history.rows.sums)) for own in (out, ~out)
-    )
-    return left_out, rest
+    left_out = history.where(lambda rows: excluded(history.names, rows, exclusions))
+    out, whole = (_by_tally(each).sum(axis=0) for each in (left_out, history))
+    return Totals(*out.tolist()), Totals(*(whole - out).tolist())

@@ -77,13 +77,13 @@ class Recount:
                     raise KafkaUnavailableError(f"Kafka sent no record for {_PATIENCE_S} s")
                 if time.monotonic() >= due_s or reader.looking_ahead != looking:
                     looking = reader.looking_ahead
-                    self._fold()
+                    self.fold()
                     counted = f"counted {(total - unread) * 10 // total * 10}% of {total:,} records"
                     yield READING_AHEAD if reader.looking_ahead else counted
                     due_s = time.monotonic() + _REPORT_PERIOD_S
             self._count(reader, writer, [], everywhere=True)
             self._settle(writer)
-        self._fold()
+        self.fold()
 
     def incomplete_until_s(self) -> int:
         """Every event that retention removed, and its partner, is dated before this time."""
@@ -156,7 +156,7 @@ class Recount:
         else:
             reader.pause_only(set())
 
-    def _fold(self) -> None:
+    def fold(self) -> None:
         if self._arbiter:
             self._arbiter.settle()
         for shard in self._shards:

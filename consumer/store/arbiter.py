@@ -4,14 +4,15 @@ Each shard credits the best conversion that it has for an order, and logs the or
 reads those logs, and has a shard withdraw a conversion that another shard's beats. That only ever
 moves a shard towards the one right answer, so it may be cut off, or run twice at once.
 
-Each shard stores its own places in the logs. One that goes back in time is therefore told again.
+Each shard stores its own places in the logs. One that goes back in time is therefore told again,
+and for its sake an order that several shards have is remembered for longer than the others.
 """
 
 import math
 import time
 from collections import Counter
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -21,10 +22,21 @@ from consumer.store.shard import TABLES, Shard
 
 _KEY = 9
 _KEYS_A_ROUND = 500
+_CONTESTED_KEPT_S = 30 * 86_400
 
 _Place = tuple[int, str]
 """The number of an entry in a log, and the nonce of the one before."""
+_START = 0, ""
 _decode_places = msgspec.json.Decoder(list[_Place]).decode
+
+
+class _Reading(NamedTuple):
+    """Of one log, as lua/credited.lua describes it."""
+
+    keys: bytes
+    place: _Place
+    missed: bool
+    counted_s: int | None
 
 
 class Arbiter:
@@ -45,10 +57,13 @@ class Arbiter:
         before = list(map(_stored_places, self._shards))
         known = [_decode_places(each) if each else None for each in set(before)]
         logs = [
-            self._read_log(shard, {own[number] if own else (0, "") for own in known})
+            self._read_log(shard, {own[number] if own else _START for own in known})
             for number, shard in enumerate(self._shards)
         ]
-        keys, places, counted_s = zip(*logs, strict=True)
+        if any(each.missed for each in logs):
+            # A shard that is that far behind has to ask about all of its own orders instead.
+            logs = [self._read_log(shard, {_START}) for shard in self._shards]
+        keys, places, _, counted_s = zip(*logs, strict=True)
         after, rivals = msgspec.json.encode(places), self._rivals(b"".join(keys))
         told = [
             (old == after and not rivals) or self._concede(shard, old, after, rivals)
@@ -60,13 +75,12 @@ class Arbiter:
                 self._concede(shard, after, after, [], min(counted_s))
         return None not in counted_s or not all(told)
 
-    def _read_log(self, shard: Shard, places: set[_Place]) -> tuple[bytes, _Place, int | None]:
-        """Return new keys, the place after them, and the shard's time unless the log has more."""
+    def _read_log(self, shard: Shard, places: set[_Place]) -> _Reading:
         read = script(*TABLES, "watermark", "credited", flags="no-writes")
         most = -(-_KEYS_A_ROUND // len(self._shards))
         known: list[Any] = [*chain(*places)]
-        keys, number, nonce, counted_s = read.run(shard.server, shard.keys, most, *known)
-        return keys, (number, nonce.decode()), counted_s
+        keys, number, nonce, missed, counted_s = read.run(shard.server, shard.keys, most, *known)
+        return _Reading(keys, (number, nonce.decode()), bool(missed), counted_s)
 
     def _rivals(self, keys: bytes) -> list[bytes]:
         """Return each shard's key and entry, for those of the orders that several shards have."""
@@ -82,6 +96,7 @@ class Arbiter:
         self, shard: Shard, old: bytes, new: bytes, rivals: list[bytes], compared_s: int = 0
     ) -> bool:
         plan = {"nonce": new_nonce(), "channel": self._channel, "compared_s": compared_s}
+        plan["arrival_s"] = int(time.time()) + _CONTESTED_KEPT_S
         arguments = msgspec.json.encode(plan), old, new, *rivals
         return bool(script(*WITH_CONVERSIONS, "concede").run(shard.server, shard.keys, *arguments))
 

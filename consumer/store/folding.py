@@ -81,7 +81,7 @@ def adopt(
     for number, each in enumerate((of_ads, of_cells)):
         own = rows.get(number, NO_ROWS), sold.get(number, orders.NO_ORDERS)
         for book, its_rows, its_orders in each.by_book(*own):
-            in_order, new = its_rows.summed(), NewOrders(its_orders.summed(), [])
+            in_order, new = its_rows.summed(), NewOrders(its_orders.summed().thinned(), [])
             _try_write(shard, _NO_ENTRIES, [book.rewritten(in_order, in_order, [], 0, new)])
     return of_ads
 
@@ -163,7 +163,7 @@ def _with_earlier(
 ) -> NewOrders:
     swallowed = book.orders_swallowed_by(gain.length)
     both = orders.concatenate([*ledger.order_segments(swallowed).values(), gain])
-    return NewOrders(both.coarsened(now_s, cuts_s).summed(), swallowed)
+    return NewOrders(both.coarsened(now_s, cuts_s).summed().thinned(), swallowed)
 
 
 def _write(shard: Shard, mark: Mark, books: Iterable[Rewrite]) -> _Heads:

@@ -97,7 +97,7 @@ class Reader:
             {name: record},
             lambda found: combined(ledger.history(sets[name]) for ledger, sets in found.items()),
         )
-        return history.settled(int(time.time()), record.cuts_s)
+        return history.settled(record.cuts_s)
 
     def recheck_layout(self) -> None:
         """Have the next read look for a rebuild."""
@@ -154,7 +154,7 @@ class Reader:
             parts += self._kept_sums.folded(name, lens, sets, add_up)
         else:
             parts += [(at, _totals(own, book)) for at, _, _, own, book in books_of(sets)]
-        sums = self._sales.added_to(_joined(names, parts, lens, now_s), name, record, sets, now_s)
+        sums = self._sales.added_to(_joined(names, parts, lens, now_s), name, record, sets)
         if self._conversions_on:
             sums = replace(sums, orders_read_until_s=self._read_until_s("conversion", now_s))
         if self._needs_past(record):

@@ -30,7 +30,6 @@ class Sales:
         campaign: str,
         record: Record,
         sets: Sequence[tuple[Ledger, TallySet]],
-        now_s: float,
     ) -> Sums:
         """Return `sums`, which are of these sets, with their orders."""
         books = [book for _, each in sets for book in each.books if book.order_sizes]
@@ -44,6 +43,6 @@ class Sales:
         for book in books:
             by_delay += book.order_delays or 0
         found = orders.concatenate(own._replace(tally=own.tally + at) for at, own in parts)
-        found = found.settled(sums.names, int(now_s), record.cuts_s)
+        found = found.settled(sums.names, record.cuts_s)
         found = Lens.of(record, lift=False).included_orders(sums.names, found)
         return replace(sums, orders=found, order_delays=by_delay.clip(0))

@@ -4,6 +4,7 @@ Unlike fastavro, it does work in proportion to a payload's size, whatever the pa
 bad UUID or date in a field that nobody maps does not spoil the record.
 """
 
+import math
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -138,6 +139,8 @@ class AvroReader:
                 return lambda payload: {payload.string(): value(payload) for _ in payload.items()}
             case "int" | "long" if schema.get("logicalType") in _TIMES:
                 return partial(_time, *_TIMES[schema["logicalType"]])
+            case "bytes" if schema.get("logicalType") == "decimal":
+                return partial(_decimal, _PRIMITIVES["bytes"], _scale(schema))
         return self._compile(schema["type"], namespace)
 
     def _define(self, schema: dict[str, Any], namespace: str) -> _Read:
@@ -150,6 +153,8 @@ class AvroReader:
             fixed = partial(_Payload.take, size=int(schema["size"]))
             is_uuid = schema.get("logicalType") == "uuid" and schema["size"] == 16
             self._named[full_name] = _uuid if is_uuid else fixed
+            if schema.get("logicalType") == "decimal":
+                self._named[full_name] = partial(_decimal, fixed, _scale(schema))
         else:
             fields: list[tuple[str, _Read]] = []
             aliases: list[tuple[str, str]] = []
@@ -178,6 +183,20 @@ def _time(zero: datetime, unit_ns: int, payload: _Payload) -> datetime | str:
     except OverflowError:
         # Such as the largest long, for "never". It spoils the event only if it is mapped.
         return "out of range"
+
+
+def _scale(schema: dict[str, Any]) -> int:
+    scale = schema.get("scale", 0)
+    return scale if type(scale) is int and 0 <= scale <= limits.NAME_LENGTH else 0
+
+
+def _decimal(read_bytes: _Read, scale: int, payload: _Payload) -> float:
+    """Money is often written so."""
+    unscaled = int.from_bytes(read_bytes(payload), signed=True)
+    try:
+        return float(unscaled / 10**scale)
+    except OverflowError:
+        return math.inf
 
 
 def _uuid(payload: _Payload) -> str:

@@ -25,7 +25,8 @@ class Backlog:
     def __init__(self, counting, log, block_records):
         self.counting = counting
         self._block_records = block_records
-        topics = dict(zip(["impressions", "clicks"], counting.settings.topics, strict=True))
+        kinds = "impressions", "clicks", "conversions"
+        topics = dict(zip(kinds, counting.settings.topics, strict=False))
         self._log = {Partition(topics[kind], n): records for (kind, n), records in log.items()}
         self.extents = {at: Extent(0, len(own), len(own), "") for at, own in self._log.items()}
 

@@ -21,6 +21,7 @@ from tests.core.counting import HOUR, T0, click, conversion, impression
 
 DAY = 24 * HOUR
 WEEK = 7 * DAY
+FAR = 2 * T0
 
 
 @pytest.fixture(params=["1", "3"])
@@ -48,6 +49,12 @@ def remembered(counting):
     states = [shard.state() for shard in counting.shards]
     fields = "entries", "clicked_entries", "pending_entries", "orders_entries"
     return tuple(sum(getattr(each, field) for each in states) for field in fields)
+
+
+def forget(counting, until_ms):
+    for _ in range(3):
+        counting.idle_until(until_ms)
+        counting.arbiter.settle()
 
 
 def partitions(counting, *, sales):
@@ -104,30 +111,36 @@ def test_one_conversion_stands_for_an_order(sharded, backwards):
     assert sums.order_delays.sum() == 3
 
 
-@pytest.mark.parametrize("back", range(3))
-def test_an_order_stays_single_when_one_shard_goes_back_in_time(make_counting, redis_server, back):
+@pytest.mark.parametrize("later", [0, 3 * WEEK], ids=["a moment", "weeks"])
+@pytest.mark.parametrize("saved_after", [0, 4, 6])
+@pytest.mark.parametrize("back", ["loser", "winner"])
+def test_an_order_stays_single_when_one_shard_goes_back_in_time(
+    make_counting, redis_server, back, saved_after, later
+):
     counting, redis = make_counting(conversions_topic="sales", shards="3"), redis_server.client()
-    clicked(counting, *(impression(n, f"ad{n}", T0 - n) for n in range(9)))
-    sent = [conversion(n, f"o{k}", 1, T0 + (n + k) % 9) for n in range(9) for k in range(9)]
-    counting.conversions(sent[:30])
-    pattern = counting.shards[back].keys.prefix + ":*"
-    saved = {key: redis.dump(key) for key in redis.keys(pattern)}
-    counting.conversions(sent[30:])
-    redis.delete(*redis.keys(pattern))
+    patterns = {}
+    for ad, id in ("loser", 0), ("winner", 2):
+        clicked(counting, impression(id, ad))
+        holders = {each.keys.prefix + ":*" for each in counting.shards if each.state().entries}
+        (patterns[ad],) = holders - set(patterns.values())
+    sent = [conversion(id, n, 1, ts) for id, ts in ((0, T0 + 1), (2, T0)) for n in range(4)]
+    counting.conversions(sent[:saved_after], partition=1, arrival=T0 + later)
+    saved = {key: redis.dump(key) for key in redis.keys(patterns[back])}
+    counting.conversions(sent[saved_after:])
+    forget(counting, T0 + later)
+    redis.delete(*redis.keys(patterns[back]))
     for key, value in saved.items():
         redis.restore(key, 0, value)
     counting.resume()
-    counting.conversions(sent[30:])
-    assert counting.sales() == {f"ad{n}": (1, 10_000) for n in range(9)}
+    counting.conversions(sent[saved_after:])
+    assert counting.sales() == {"winner": (4, 40_000)}
 
 
 def test_an_order_is_remembered_until_the_shards_have_compared_it(make_counting, redis_server):
     counting = make_counting(conversions_topic="sales", shards="3")
     clicked(counting, *(impression(n) for n in range(9)))
     counting.count(counting.run("sales", [conversion(n, "o", 5) for n in range(9)]))
-    for _ in range(3):
-        counting.idle_until(T0 + 2 * WEEK)
-        counting.arbiter.settle()
+    forget(counting, FAR)
     assert (counting.sales(), remembered(counting)) == ({"a": (1, 50_000)}, (0, 0, 0, 0))
     assert not redis_server.client().keys(f"{counting.settings.namespace}:*:credited:*")
 
@@ -143,6 +156,23 @@ def test_values_sum_exactly_to_four_decimals(counting):
     for _ in range(2):
         assert counting.sales() == {"a": (len(texts), sum(units) + 3000)}
         counting.fold()
+
+
+def test_a_large_book_pools_old_sizes_and_keeps_every_period_exact(monkeypatch):
+    monkeypatch.setattr(orders, "SEGMENT_ROWS", 400)
+    random = np.random.default_rng(0)
+    tally, seconds = random.integers(0, [[3], [50]], (2, 20_000))
+    values = random.lognormal(12, 2, 20_000).astype(np.int64)
+    values[0] = 10**13
+    whole = orders.single(tally, seconds, values).summed()
+    thin = whole.thinned()
+    assert thin.length <= 400 < whole.length / 10
+    assert np.array_equal(thin.as_rows().summed(), whole.as_rows().summed())
+    assert np.array_equal(thin.size, orders.size_of(thin.value // thin.conversions))
+    withdrawal = orders.single(tally[:1], seconds[:1], values[:1], -1)
+    settled = orders.concatenate([thin, withdrawal]).settled([b"a", b"b", b"c"], [])
+    rest = orders.single(tally[1:], seconds[1:], values[1:])
+    assert np.array_equal(settled.as_rows().summed(), rest.as_rows().summed())
 
 
 def test_a_total_stops_at_its_limit():
@@ -207,9 +237,7 @@ def test_a_conversion_waits_for_lagging_clicks(sharded):
     sharded.conversions([conversion("x", "o", 1), conversion("nobody")])
     sharded.idle_until(T0 + 5 * WEEK, partitions(sharded, sales=True))
     clicked(sharded, impression("x"))
-    for _ in range(2):
-        sharded.idle_until(T0 + 5 * WEEK)
-        sharded.arbiter.settle()
+    forget(sharded, T0 + 5 * WEEK)
     assert (sharded.sales(), remembered(sharded)) == ({"a": (1, 10_000)}, (0, 0, 0, 0))
     assert sharded.outcomes["conversion", "unmatched"] == 1
 

@@ -201,25 +201,25 @@ class Folds:
     """Folds now and then, by a clock that moves on. Some folds are cut off part way."""
 
     def __init__(self, counting, random, now_ms):
-        self._counting, self._random, self._now_s = counting, random, now_ms // 1000
+        self._counting, self._random, self.now_s = counting, random, now_ms // 1000
 
     def perhaps(self):
         if self._random.random() < 0.4:
-            self._now_s += self._random.choice([0, 0, 0, 400, 7 * HOUR_S, 13 * DAY_S, 20 * DAY_S])
+            self.now_s += self._random.choice([0, 0, 0, 400, 7 * HOUR_S, 13 * DAY_S, 20 * DAY_S])
             with cut_off_after(self._random.choice([2, 3, 4, 5, 8, 1000])):
-                self._counting.fold(self._now_s)
+                self._counting.fold(self.now_s)
 
     def check(self, events):
         """Each period and each total must be right, before one more fold and after it."""
         reader = self._counting.reader
         for _ in range(2):
-            assert wrong_periods(stored_rows(reader, CAMPAIGNS), events, self._now_s) == []
+            assert wrong_periods(stored_rows(reader, CAMPAIGNS), events, self.now_s) == []
             assert totals(events) == {
                 (campaign, ad): both
                 for campaign in CAMPAIGNS
                 for ad, both in self._counting.counts(campaign).items()
             }
-            self._counting.fold(self._now_s)
+            self._counting.fold(self.now_s)
 
 
 @contextlib.contextmanager

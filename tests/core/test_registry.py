@@ -5,6 +5,7 @@ import json
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
+from decimal import Decimal
 from uuid import UUID
 
 import fastavro
@@ -97,6 +98,18 @@ def test_a_time_is_read_in_its_own_unit_or_refused(registry, kind, ts, expected)
     decoded = decoder(registry.settings).decode([write({"id": 1, "ad": "a", "ts": ts})])
     assert events(decoded) == ([("1", expected, None, "a")] if expected else [])
     assert reasons(decoded) == ([] if expected else ["invalid_event"])
+
+
+@pytest.mark.parametrize("base", [{"type": "bytes"}, {"type": "fixed", "name": "Sum", "size": 8}])
+def test_a_value_may_be_a_decimal(registry, base):
+    money = base | {"logicalType": "decimal", "precision": 15, "scale": 2}
+    sale = record("Sale", id="string", value=money)
+    serialise = registry.avro(sale)
+    sums = "1234567.89", "-0.01"
+    values = [serialise({"id": "x", "value": Decimal(each)}) for each in sums]
+    decoded = decoders(Settings.load(registry.settings, conversions_topic="s"))["s"].decode(values)
+    assert decoded.columns[0].purchases.values.tolist() == [12_345_678_900]
+    assert "negative" in decoded.invalid[0].message
 
 
 def test_the_mapping_follows_references_and_evolution(registry):

@@ -25,7 +25,10 @@ Counts = dict[tuple[str, str], tuple[int, int]]
 
 
 class Span(NamedTuple):
-    """A stored row, or events whose time is in this span: one second, unless it is in doubt."""
+    """A stored row, or events whose time is in this span: one second, unless it is in doubt.
+
+    For orders, the last two fields hold conversions and their value in ten-thousandths.
+    """
 
     campaign: str
     ad: str
@@ -35,10 +38,11 @@ class Span(NamedTuple):
     clicks: int
 
 
-def stored_rows(reader: Reader, campaigns: Iterable[str]) -> list[Span]:
+def stored_rows(reader: Reader, campaigns: Iterable[str], *, orders: bool = False) -> list[Span]:
     found = []
     for campaign in campaigns:
-        names, rows, _ = reader.history(campaign, Record())
+        names, rows, sold = reader.history(campaign, Record())
+        rows = sold.as_rows() if orders else rows
         ads = [name.split(b"\xff")[1].decode() for name in names]
         columns = rows.tally, rows.start_s, rows.resolution, rows.impressions, rows.clicks
         found += [
@@ -52,7 +56,9 @@ def totals(spans: Iterable[Span]) -> Counts:
     return {ad: tuple(own[:, 2:].sum(axis=0).tolist()) for ad, own in _by_ad(spans).items()}
 
 
-def wrong_periods(stored: list[Span], events: list[Span], now_s: float) -> list[str]:
+def wrong_periods(
+    stored: list[Span], events: list[Span], now_s: float, *, orders: bool = False
+) -> list[str]:
     """Describe each difference. No fold may have had a later time than `now_s`."""
     found = [] if totals(stored) == totals(events) else ["the rows do not add up to the totals"]
     for row in stored:
@@ -63,11 +69,12 @@ def wrong_periods(stored: list[Span], events: list[Span], now_s: float) -> list[
             found.append(f"{row} is longer than an hour, and under 14 days old")
     rows, happened = _by_ad(stored), _by_ad(events)
     for ad in rows.keys() & happened.keys():
-        found += [f"{'/'.join(ad)}: {each}" for each in _differences(rows[ad], happened[ad])]
+        differences = _differences(rows[ad], happened[ad], orders)
+        found += [f"{'/'.join(ad)}: {each}" for each in differences]
     return found
 
 
-def _differences(rows: np.ndarray, events: np.ndarray) -> Iterable[str]:
+def _differences(rows: np.ndarray, events: np.ndarray, orders: bool) -> Iterable[str]:
     held = _held_by_period(rows)
     starts_s, lengths_s = np.array(list(held)).T
     ends_s = starts_s + lengths_s
@@ -75,7 +82,8 @@ def _differences(rows: np.ndarray, events: np.ndarray) -> Iterable[str]:
     least = _sums_up_to(events, 1, ends_s) - _sums_up_to(events, 0, starts_s - 1)
     for (period, sums), low, high in zip(held.items(), least, most, strict=True):
         outermost = not any(each in held for each in _around(*period)[1:])
-        if (sums > high).any() or (outermost and ((sums < low).any() or sums[1] > sums[0])):
+        impossible = sums[1] > sums[0] and not orders
+        if (sums > high).any() or (outermost and ((sums < low).any() or impossible)):
             start = datetime.fromtimestamp(period[0], UTC)
             yield f"the {period[1]} s from {start:%F %T} hold {sums}, and the events make {high}"
 

@@ -27,19 +27,27 @@ from tests.faults.waiting import eventually
 from tests.servers.names import fresh_names
 
 CLIENTS = ("kafka-python", "librdkafka")
-QUICK = {"ADLEVER_WINDOW": "10s", "ADLEVER_KAFKA_SESSION_TIMEOUT": "2s"}
+QUICK = {
+    "ADLEVER_WINDOW": "10s",
+    "ADLEVER_CONVERSION_WINDOW": "20s",
+    "ADLEVER_KAFKA_SESSION_TIMEOUT": "2s",
+}
+_COMPARING_S = 15
+"""How long the shards may take to agree on orders, once all is counted."""
 
 
 class MiscountError(AssertionError):
-    def __init__(self, stored: Counts, expected: Counts) -> None:
-        errors = [
-            found - right
-            for ad in stored.keys() | expected.keys()
-            for found, right in zip(stored.get(ad, (0, 0)), expected.get(ad, (0, 0)), strict=True)
-        ]
+    def __init__(self, stored: Counts, expected: Counts, *, orders: bool = False) -> None:
+        """For `orders`, a wrong value with the right number of conversions stands for one event."""
+        errors = []
+        for ad in stored.keys() | expected.keys():
+            pairs = zip(stored.get(ad, (0, 0)), expected.get(ad, (0, 0)), strict=True)
+            first, second = (found - right for found, right in pairs)
+            errors += [first or (second > 0) - (second < 0)] if orders else [first, second]
         self.lost = -sum(error for error in errors if error < 0)
         self.counted_twice = sum(error for error in errors if error > 0)
-        super().__init__(f"{self.lost:,} events lost and {self.counted_twice:,} counted twice")
+        kind = "conversions" if orders else "events"
+        super().__init__(f"{self.lost:,} {kind} lost and {self.counted_twice:,} counted twice")
 
 
 class MisdatedError(AssertionError):
@@ -59,11 +67,14 @@ class Rig(ExitStack):
         clients: Sequence[str] = CLIENTS,
         seed: int = 0,
         rate: int = 3000,
+        conversions: bool = True,
         **env: str,
     ) -> None:
         super().__init__()
         self.folder, self.kafka, self.redis = folder, kafka, redis
         self.env = kafka.settings | redis.settings | fresh_names() | QUICK | env
+        if conversions:
+            self.env["ADLEVER_CONVERSIONS_TOPIC"] = f"{self.env['ADLEVER_NAMESPACE']}-conversions"
         self.settings = settings = Settings.load(self.env)
         self.window_s = settings.window_ms / 1000
         self.random = random.Random(seed)
@@ -80,7 +91,8 @@ class Rig(ExitStack):
         self.fleet = self.enter_context(Fleet(self.env, clients, folder))
         self.traffic = Traffic(settings, seed, rate)
         topics = (*settings.topics, settings.dead_letters_topic)
-        oracle = Oracle(kafka.address, topics, settings.window_ms, folder)
+        windows_ms = settings.window_ms, settings.conversion_window_ms
+        oracle = Oracle(kafka.address, topics, windows_ms, folder)
         self.oracle = self.enter_context(closing(oracle))
 
     def adlever(self, *arguments: str, stdin: str = "") -> str:
@@ -100,26 +112,28 @@ class Rig(ExitStack):
     def ends(self) -> dict[tuple[str, int], int]:
         return eventually("Kafka's end offsets", self._ends)
 
-    def counts(self) -> Counts:
-        return {
-            (campaign, ad): counts
-            for campaign in self.store.counted_campaigns()
-            for ad, counts in Reader(self.store).counts(campaign).by_ad().items()
-            if any(counts)
-        }
+    def counts(self, *, orders: bool = False) -> Counts:
+        found = {}
+        for campaign, own in Reader(self.store).counts_of(self.store.counted_campaigns()).items():
+            sums = (own.conversions, own.value) if orders else (own.impressions, own.clicks)
+            for ad, *both in zip(own.index.ads, *sums, strict=True):
+                found |= {(campaign, ad): tuple(map(int, both))} if any(both) else {}
+        return found
 
-    def cells(self) -> dict[tuple[str, ...], tuple[int, int]]:
+    def cells(self, *, orders: bool = False) -> dict[tuple[str, ...], tuple[int, int]]:
         cells: dict[tuple[str, ...], tuple[int, int]] = {}
         for counts in Reader(self.store).counts_of(CAMPAIGNS).values():
-            for name, both in zip(counts.sums.names, counts.sums.counts.T.tolist(), strict=True):
+            names, sold = counts.sums.names, counts.sums.orders
+            sums = sold.totals(sold.tally, len(names)) if orders else counts.sums.counts
+            for name, *both in zip(names, *sums, strict=True):
                 campaign, ad, _, *words = map(bytes.decode, name.split(b"\xff"))
-                if words:
+                if words and any(both):
                     before = cells.get(cell := (campaign, ad, *words), (0, 0))
                     cells[cell] = before[0] + int(both[0]), before[1] + int(both[1])
         return cells
 
-    def rows(self) -> list[Span]:
-        return stored_rows(Reader(self.store), self.store.counted_campaigns())
+    def rows(self, *, orders: bool = False) -> list[Span]:
+        return stored_rows(Reader(self.store), self.store.counted_campaigns(), orders=orders)
 
     def folded(self) -> list[int]:
         """How many of its journal's entries each shard has folded."""
@@ -135,6 +149,9 @@ class Rig(ExitStack):
 
     def join_entries(self) -> int:
         return sum(shard.state().entries for shard in self.store.shards())
+
+    def conversion_entries(self) -> int:
+        return sum(shard.state().conversion_entries for shard in self.store.shards())
 
     def catch_up(self) -> None:
         """Wait until all that is in the log now is counted. It may be slow, but not stand still."""
@@ -176,29 +193,50 @@ class Rig(ExitStack):
         assert not self.fleet.crashes(), f"a process crashed: see {self.fleet.crashes()}"
 
     def verify(self) -> None:
-        """With the traffic paused, each ad's totals, periods and cells must equal the oracle's."""
+        """With the traffic paused, each ad's totals, periods and cells must equal the oracle's.
+
+        That goes for impressions and clicks, and for conversions and their value.
+        """
         with self.traffic.paused():
             ends = None
             # A record that its producer gave up on may yet be appended.
             while ends != (ends := self.ends()):
                 self.oracle.read()
                 self.catch_up()
-                stored = eventually("the counts", self.counts)
-                rows = eventually("the rows", self.rows)
-                cells = eventually("the cells", lambda: (self.cells(),))[0]
+                stored, sold = self._stored(orders=False), self._agreed_orders()
                 letters = self.oracle.dead_letters()
-        events = list(map(Span._make, self.oracle.by_time()))
-        if stored != (expected := totals(events)):
-            assert not self.oracle.undecided(), "the machine stalled, and spoilt the traffic"
-            raise MiscountError(stored, expected)
-        if differences := wrong_periods(rows, events, time.time()):
-            raise MisdatedError(differences)
-        if cells != (expected_cells := self.oracle.cells(FEATURES)):
-            miscount = MiscountError(cells, expected_cells)
-            if self.had_features or miscount.counted_twice:
-                raise miscount
+        self._check(*stored, self.oracle.by_time(), orders=False)
+        self._check(*sold, self.oracle.orders_by_time(), orders=True)
         assert letters == self.oracle.junk(), "the dead letters are not the junk in the log"
         self.checks += 1
+
+    def _stored(self, *, orders: bool) -> tuple:
+        reads = self.counts, self.rows, self.cells
+        return eventually("the counts", lambda: tuple(read(orders=orders) for read in reads))
+
+    def _agreed_orders(self) -> tuple:
+        """Shards may hold an order twice for a moment."""
+        expected = totals(map(Span._make, self.oracle.orders_by_time()))
+        deadline_s = time.monotonic() + _COMPARING_S * (self.settings.shards > 1)
+        while (stored := self._stored(orders=True))[
+            0
+        ] != expected and time.monotonic() < deadline_s:
+            time.sleep(0.25)
+        return stored
+
+    def _check(
+        self, stored: Counts, rows: list[Span], cells: dict, by_time: list, *, orders: bool
+    ) -> None:
+        events = list(map(Span._make, by_time))
+        if stored != (expected := totals(events)):
+            assert not self.oracle.undecided(), "the machine stalled, and spoilt the traffic"
+            raise MiscountError(stored, expected, orders=orders)
+        if differences := wrong_periods(rows, events, time.time(), orders=orders):
+            raise MisdatedError(differences)
+        if cells != (expected_cells := self.oracle.cells(FEATURES, orders=orders)):
+            miscount = MiscountError(cells, expected_cells, orders=orders)
+            if self.had_features or miscount.counted_twice:
+                raise miscount
 
     def _ends(self) -> dict[tuple[str, int], int]:
         asked = {

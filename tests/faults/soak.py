@@ -69,9 +69,11 @@ def deal(deck: dict[Callable, int], count: int, seed: int) -> list[Callable]:
 def read_memory(rig: Rig) -> Reading:
     used = sum(deployments.info(each, "memory")["used_memory"] for each in rig.redis.primaries())
     processes = sorted(parts(rig.fleet.workers[0]).items())
-    return {"join entries, thousands": rig.join_entries() / 1000, "Redis, MB": used / 1e6} | {
-        f"{name} process, MB": part.resident_bytes / 1e6 for name, part in processes
-    }
+    return {
+        "join entries, thousands": rig.join_entries() / 1000,
+        "entries for conversions, thousands": rig.conversion_entries() / 1000,
+        "Redis, MB": used / 1e6,
+    } | {f"{name} process, MB": part.resident_bytes / 1e6 for name, part in processes}
 
 
 def by_stage(readings: Sequence[Reading]) -> dict[str, dict]:
@@ -126,11 +128,14 @@ def soak(rig: Rig, dealt: Sequence[Callable], events: int) -> dict:
         eventually("a reading for each stage", lambda: len(readings) >= STAGES)
     memory = by_stage(readings)
     impressions, clicks = map(sum, zip(*rig.oracle.counts().values(), strict=True))
+    sales = rig.oracle.orders_by_time()
     return {
         "seconds": round(time.monotonic() - started_s),
         "events": rig.oracle.events(),
         "impressions": impressions,
         "clicks": clicks,
+        "conversions": sum(row[-2] for row in sales),
+        "value": sum(row[-1] for row in sales) / 10_000,
         "checks": rig.checks,
         "lost": errors["lost"],
         "counted_twice": errors["counted_twice"],
@@ -159,8 +164,11 @@ def show(result: dict) -> None:
     )
     total = sum(of["times"] for of in done.values())
     say("{total} faults over {events:,} events in {seconds:,} s".format(total=total, **result))
+    say("{impressions:,} impressions and {clicks:,} clicks".format(**result))
     say(
-        "{impressions:,} impressions and {clicks:,} clicks, checked {checks} times".format(**result)
+        "{conversions:,} conversions worth {value:,.4f}, all checked {checks} times".format(
+            **result
+        )
     )
     say("{lost:,} events lost, {counted_twice:,} counted twice".format(**result))
     say("{wrong_periods:,} periods wrong".format(**result))

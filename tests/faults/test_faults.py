@@ -26,9 +26,10 @@ class TestEachKafkaClient:
     @staticmethod
     def rig(request, broker, tmp_path_factory):
         folder = tmp_path_factory.mktemp(request.param)
+        conversions = request.param == CLIENTS[0]  # So that the plain count script has a rig too.
         with (
             deployments.sentinel(folder / "redis") as redis,
-            running_rig(folder, broker, redis, [request.param]) as rig,
+            running_rig(folder, broker, redis, [request.param], conversions=conversions) as rig,
         ):
             yield rig
 

@@ -24,19 +24,21 @@ ROOM_BYTES = 7_000_000
 """Enough for a window's ids, but not for the 200,000 below which workers do not pace themselves."""
 ANY_STAMP = {"message.timestamp.after.max.ms": str(2**62)}
 """Before Kafka 4, that was the default."""
+WINDOWS_OF_HOURS = {"ADLEVER_WINDOW": "1h", "ADLEVER_CONVERSION_WINDOW": "3h"}
 REDIS_FULL = 'adlever_alarm{cause="redis_full"}'
 
 
 @contextmanager
-def empty_rig(folder, broker, click_config=None):
+def empty_rig(folder, broker, click_config=None, conversions=False):
     """Its clicks are spread thin: left alone, they would run far ahead of the impressions."""
     with (
         deployments.single(folder / "redis") as redis,
-        Rig(folder, broker, redis, ADLEVER_WINDOW="1h") as rig,
+        Rig(folder, broker, redis, conversions=conversions, **WINDOWS_OF_HOURS) as rig,
     ):
         topics = [
             NewTopic(rig.settings.impressions_topic, 2, config=ANY_STAMP),
             NewTopic(rig.settings.clicks_topic, 5, config=ANY_STAMP | (click_config or {})),
+            *(NewTopic(name, 2, config=ANY_STAMP) for name in rig.settings.conversions_topics),
             NewTopic(rig.settings.dead_letters_topic, 1),
         ]
         for done in rig.admin.create_topics(topics).values():
@@ -109,7 +111,8 @@ def test_a_redis_too_small_for_the_backlog_makes_room_by_itself(rig):
 
 @pytest.mark.parametrize("clicks_stamped_by", ["CreateTime", "LogAppendTime"])
 def test_a_rebuild_agrees_with_the_live_count(broker, tmp_path, clicks_stamped_by):
-    with empty_rig(tmp_path, broker, {"message.timestamp.type": clicks_stamped_by}) as rig:
+    stamps = {"message.timestamp.type": clicks_stamped_by}
+    with empty_rig(tmp_path, broker, stamps, conversions=True) as rig:
         for client in CLIENTS:
             rig.fleet.add(ADLEVER_KAFKA_CLIENT=client)
         publish_backlog(rig.settings, 1, 5000, seed="live")

@@ -67,6 +67,16 @@ def test_it_fails_when_the_totals_are_right_but_not_the_contexts(broker, redis, 
     assert failure.value.lost == failure.value.counted_twice > 0
 
 
+def test_it_fails_when_an_order_is_not_withdrawn(broker, redis, tmp_path):
+    withdrawal = "if old then note_order(sales, WITHDRAWN, old) end"
+    path = broken_copy(tmp_path, "store/lua/conversions.lua", withdrawal, "")
+    with (
+        running_rig(tmp_path, broker, redis, PYTHONPATH=path) as rig,
+        pytest.raises(MiscountError, match=r"^0 conversions lost and [1-9]"),
+    ):
+        rig.verify()
+
+
 def span(ago_s, length_s, impressions=1, clicks=0):
     return Span("home", "a", NOW_S - ago_s, NOW_S - ago_s + length_s, impressions, clicks)
 
@@ -115,7 +125,7 @@ def test_a_miscount_is_told_by_its_direction():
 def test_the_oracle_on_a_log_with_a_known_answer(broker, redis, tmp_path):
     with Rig(tmp_path, broker, redis, ADLEVER_WINDOW="1h") as rig:
         rig.adlever("init", "--partitions", "1")
-        impressions, clicks = rig.settings.topics
+        impressions, clicks, _ = rig.settings.topics
         sender = producer(rig.settings, {"transactional.id": rig.settings.namespace})
         sender.init_transactions(60)
 
@@ -151,6 +161,26 @@ def test_the_oracle_on_a_log_with_a_known_answer(broker, redis, tmp_path):
         eventually_read(rig, events=17)
         ((start_s, end_s),) = (row[2:4] for row in rig.oracle.by_time() if row[1] == "c")
         assert before_s <= start_s == end_s - 1 <= time.time()
+
+
+def test_the_oracle_on_conversions_with_a_known_answer(broker, redis, tmp_path):
+    with Rig(tmp_path, broker, redis) as rig:
+        rig.adlever("init", "--partitions", "1")
+        window = rig.settings.conversion_window_ms
+        shown = [{"id": ad, "campaign": "home", "ad": ad, "ts": n} for n, ad in enumerate("abc")]
+        sold = [("a", "earliest", 1, 5), ("b", "earliest", 9, 6), ("c", "earliest", 9, 4)]
+        sold += [("a", "newest", 9, 5), ("b", "newest", 20, 5), ("b", "newest", None, 5)]
+        sold += [("a", None, 0.0001, window), ("a", None, 0, window), ("b", None, None, 7)]
+        sold += [("a", "late", 9, window + 1), ("a", "negative", -9, 0), ("a", "text", "9", 0)]
+        bought = [dict(zip(("id", "order", "value", "ts"), each, strict=True)) for each in sold]
+        sender = producer(rig.settings, {})
+        for topic, events in zip(rig.settings.topics, (shown, shown[:2], bought), strict=True):
+            for event in events:
+                sender.produce(topic, json.dumps(event))
+        sender.flush()
+        eventually_read(rig, events=17)
+        found = {ad: tuple(row[2:]) for _, ad, *row in rig.oracle.orders_by_time()}
+        assert (found, len(rig.oracle.junk())) == ({"a": (2, 10_001), "b": (2, 200_000)}, 2)
 
 
 def eventually_read(rig, events):

@@ -2,6 +2,7 @@
 
 No id is used twice, copies agree, and all records of an id reach Kafka within half a window. One
 that cannot, say because the broker is down, is dropped: only what is in the log matters.
+Conversions may be held back for a third of their own window more.
 """
 
 import itertools
@@ -29,6 +30,11 @@ CONTEXTS = [
 ORPHAN_SHARE = 0.02
 CLICK_SHARE = 0.25
 COPY_SHARE = 0.1
+SALE_SHARE = 0.15
+"""Of all visits, so most conversions have no click."""
+RIVAL_SHARE = 0.3
+"""Of conversions: those for the last order, which may be another impression's."""
+BAD_VALUES = ["-1.5", '"12.50"']
 JUNK_SHARE_OF_TICKS = 0.05
 MISDATED_SHARE = 0.08
 HOUR_MS = 3_600_000
@@ -54,6 +60,9 @@ class Visits:
         self._random = random.Random(seed)
         self._ids = (f"{seed}-{n}" for n in itertools.count())
         self._held: list[Record] = []
+        self._last_order = ""
+        self._sent_with: dict[int, str] = {}
+        """The id that the last order was sent with, by `ts`."""
 
     def tick(self, now_s: float, count: int) -> list[Record]:
         """Make about `count` records, and return those that are due."""
@@ -63,7 +72,11 @@ class Visits:
         if self._random.random() < JUNK_SHARE_OF_TICKS:
             made.append((self._random.choice(self._settings.topics), '{"id": "cut sho'))
         spread_s, delay = self._window_s / 10, self._random.random
-        held = self._held + [Record(now_s + spread_s * delay(), now_s, *each) for each in made]
+        late_s = {self._settings.conversions_topic: self._settings.conversion_window_ms / 3000}
+        for topic, value in made:
+            born_s = now_s + (late_s[topic] * delay() if topic in late_s and delay() < 0.5 else 0)
+            self._held.append(Record(born_s + spread_s * delay(), born_s, topic, value))
+        held, self._last_order = self._held, ""
         self._held = [record for record in held if record.due_s > now_s]
         return sorted(record for record in held if record.due_s <= now_s)
 
@@ -82,13 +95,28 @@ class Visits:
             )
             records.append((settings.impressions_topic, value))
         while chance() < CLICK_SHARE or (orphan and not records):
-            value = f'{{"id": "{name}", "ts": {ts + self._click_delay_ms()}}}'
+            value = f'{{"id": "{name}", "ts": {ts + self._delay_ms(settings.window_ms)}}}'
             records.append((settings.clicks_topic, value))
+        while settings.conversions_topic and chance() < SALE_SHARE:
+            records.append((settings.conversions_topic, self._conversion(name, ts)))
         # One from the future is dated by its arrival, which a copy would leave in doubt.
         return records + [record for record in records if age_ms >= 0 and chance() < COPY_SHARE]
 
-    def _click_delay_ms(self) -> int:
-        window = self._settings.window_ms
+    def _conversion(self, name: str, shown_ms: int) -> str:
+        """No two for one order have the same `ts`, unless they have the same id."""
+        chance, order = self._random.random, self._last_order
+        ts = shown_ms + self._delay_ms(self._settings.conversion_window_ms)
+        if not order or chance() > RIVAL_SHARE or self._sent_with.get(ts, name) != name:
+            order, self._sent_with = f'"order-{next(self._ids)}"', {}
+        self._last_order, self._sent_with[ts] = order, name
+        units = int(self._random.lognormvariate(12, 2))
+        value = f"{units // 10_000}.{units % 10_000:04}"
+        if chance() < 0.2:
+            value = self._random.choice(["null", "0"] * 20 + BAD_VALUES)
+        order = order if chance() < 0.8 else "null"
+        return f'{{"id": "{name}", "ts": {ts}, "order": {order}, "value": {value}}}'
+
+    def _delay_ms(self, window: int) -> int:
         if self._random.random() < 0.8:
             return self._random.randrange(window)
         return self._random.choice([-window - 1, -window, -1, window, window + 1, 5 * window])

@@ -1,8 +1,8 @@
 -- Withdraws the conversions that are beaten by another shard's for the same order, and notes how
 -- far the shards' logs are compared. Returns 1, or writes nothing and returns 0 if that has changed.
 --
--- ARGV[1]     JSON of a `nonce`, a `channel`, and `compared_s`: every order that any shard credited
---             from records before that time is compared
+-- ARGV[1]     JSON of a `nonce`; a `channel`; `arrival_s`, which the rivals' orders are given; and
+--             `compared_s`: all orders from records before that time are compared, unless it is 0
 -- ARGV[2..3]  the places in the logs, as they are expected and as they are from now on
 -- ARGV[4..]   the key and the entry of each rival
 
@@ -14,7 +14,7 @@ local sales = open_sales(plan)
 for i = 4, #ARGV do
   local key, rival = sub(ARGV[i], 1, KEY), read_order(ARGV[i], KEY + 1)
   local _, _, places = look_up(sales.orders, key)
-  rival.slot = WAITING
+  rival.slot, rival.arrival_s = WAITING, plan.arrival_s
   if places[1] then offer(sales, key, rival) end
 end
 

@@ -17,14 +17,14 @@ end
 
 local function read_order(bucket, at)
   local o = {}
-  o.mark, o.ts_ms, o.arrival_s, o.shown_ms, o.value, o.spread, o.second, o.delay, o.slot =
+  o.mark, o.shown_ms, o.arrival_s, o.ts_ms, o.value, o.spread, o.second, o.delay, o.slot =
     peek(ORDER, bucket, at)
   return o
 end
 
 local function order_entry(o)
   return pack(ORDER,
-    o.mark, o.ts_ms, o.arrival_s, o.shown_ms, o.value, o.spread, o.second, o.delay, o.slot)
+    o.mark, o.shown_ms, o.arrival_s, o.ts_ms, o.value, o.spread, o.second, o.delay, o.slot)
 end
 
 -- Of two conversions for one order, which stands: see the counting rules in docs/protocol.md.
@@ -47,14 +47,15 @@ local function offer(sales, key, new)
   local bucket, number, places = look_up(sales.orders, key)
   local old = places[1] and read_order(bucket, places[1])
   local best = old and not beats(new, old) and old or new
-  best.arrival_s = math.max(new.arrival_s, old and old.arrival_s or 0)
-  put(sales.orders, number, bucket, places[1], order_entry(best))
   if best == new then
     if old then note_order(sales, WITHDRAWN, old) end
     note_order(sales, CREDITED, new)
-    if new.slot ~= WAITING then sales.keys[#sales.keys + 1] = key end
-    sales.newest_s = math.max(sales.newest_s, new.arrival_s)
+    if new.slot ~= WAITING then
+      sales.keys[#sales.keys + 1], sales.newest_s = key, math.max(sales.newest_s, new.arrival_s)
+    end
   end
+  best.arrival_s = math.max(new.arrival_s, old and old.arrival_s or 0)
+  put(sales.orders, number, bucket, places[1], order_entry(best))
   return not old
 end
 

@@ -5,8 +5,8 @@ local KEY = 9
 -- The other fields of an entry. An id's `spread` is the 4 bytes of its hash that pick its shard.
 --   clicked  an impression that earned a click, by its id: spread, slot
 --   pending  a conversion whose impression has no click yet, by its id: its order's key, value
---   orders   the conversion that stands for an order: its impression's ts, value, spread, its
---            impression's second, bucket of delay, slot. The slot is WAITING where another shard
+--   orders   the conversion that stands for an order, under its impression's ts: its own ts,
+--            value, spread, second, bucket of delay, slot. The slot is WAITING where another shard
 --            has that conversion.
 local CLICKED_ID, PENDING, ORDER = '<c7i6I4I4c3', '<c7i6I4c9i6', '<c7i6I4i6i6I4I4Bc3'
 local TABLES = { { 'clicked', 24 }, { 'pending', 32 }, { 'orders', 41 } }

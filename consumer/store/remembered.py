@@ -1,0 +1,96 @@
+"""The clicked ids and the orders that a shard remembers, for a rebuild to copy.
+
+lua/tables.lua describes their entries. Here each is a row of bytes, after the two that its bucket
+implies.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.ledger.names import plain_name
+from consumer.ledger.rows import Integers
+from consumer.store.books import SLOT_BYTES
+from consumer.store.count_call import WITH_CONVERSIONS, new_nonce
+from consumer.store.scripts import script
+from consumer.store.shard import BUCKETS_A_PART, Shard
+
+Table = Literal["clicked", "orders"]
+TABLES: tuple[Table, ...] = "orders", "clicked"
+
+_IMPLIED = 2
+_SIZES = {"clicked": 24, "orders": 41}
+_TS, _ARRIVAL, _SLOT = slice(9, 15), slice(15, 19), slice(-SLOT_BYTES, None)
+_SPREADS = {"clicked": slice(19, 23), "orders": slice(31, 35)}
+_ORDER_SECOND = slice(35, 39)
+_ENTRIES_A_CALL = 500
+
+
+class Entries(NamedTuple):
+    table: Table
+    raw: NDArray[np.uint8]
+
+    def where(self, chosen: Any) -> "Entries":
+        return self._replace(raw=self.raw[chosen])
+
+    @property
+    def slots(self) -> Integers:
+        return self._numbers(_SLOT)
+
+    @property
+    def seconds(self) -> Integers:
+        """The second in which each one's impression counts."""
+        if self.table == "orders":
+            return self._numbers(_ORDER_SECOND)
+        ts_ms = self._numbers(_TS) << 16 >> 16  # It is signed.
+        return np.asarray(np.minimum(ts_ms // 1000, self._numbers(_ARRIVAL)).clip(0))
+
+    def owners(self, shards: int) -> Integers:
+        return self._numbers(_SPREADS[self.table]) % shards
+
+    def _numbers(self, place: slice) -> Integers:
+        digits = self.raw[:, place]
+        return np.asarray(digits @ 256 ** np.arange(digits.shape[1]))
+
+
+def read(shard: Shard, table: Table, working: Callable[[], None]) -> Entries:
+    """A table grows only at its end, so reading in order misses no entry that stays in it."""
+    size, pieces = _SIZES[table], []
+    for part in count():
+        if part * BUCKETS_A_PART >= shard.state().buckets_of(table):
+            break
+        with shard.server.holding(shard.keys.state) as redis:
+            buckets = redis.hgetall(shard.keys.join_part(part, table))
+        implied = b"".join([at[:_IMPLIED] * (len(own) // size) for at, own in buckets.items()])
+        columns = (implied, _IMPLIED), (b"".join(buckets.values()), size)
+        pieces.append(
+            np.hstack([np.frombuffer(data, np.uint8).reshape(-1, n) for data, n in columns])
+        )
+        working()
+    return Entries(table, np.vstack(pieces))
+
+
+def write(
+    shard: Shard, entries: Entries, tally: Integers, names: Sequence[bytes], plan: dict[str, Any]
+) -> None:
+    """Add the entries, each for the open tally with its name. `plan` is as for counting."""
+    for first in range(0, len(tally), _ENTRIES_A_CALL):
+        some = slice(first, first + _ENTRIES_A_CALL)
+        used, numbers = np.unique(tally[some], return_inverse=True)
+        raw = entries.raw[some].copy()
+        raw[:, _SLOT] = (numbers + 1).astype("<u4").view(np.uint8).reshape(-1, 4)[:, :SLOT_BYTES]
+        own = [names[each] for each in used.tolist()]
+        ads = {ad: n for n, ad in enumerate(dict.fromkeys(map(plain_name, own)), 1)}
+        script(*WITH_CONVERSIONS, "carry", flags="").run(
+            shard.server,
+            shard.keys,
+            msgspec.json.encode(plan | {"nonce": new_nonce(), "admitted": [True] * len(ads)}),
+            *(raw.tobytes() if entries.table == each else b"" for each in ("clicked", "orders")),
+            np.array([ads[plain_name(name)] for name in own], "<u2").tobytes(),
+            *(name.removeprefix(plain_name(name)) for name in own),
+            *ads,
+        )
