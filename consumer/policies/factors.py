@@ -18,11 +18,14 @@ from consumer.policies.factors_design import AD, LEVEL, Term, design, sums
 from consumer.policies.factors_solver import Effects, Solver, rate_of
 from consumer.policies.factors_table import ANY, Table
 
-# Draws take this share of the doubt that features add. It was fitted on simulated worlds.
-_EXPLORED = 0.6
-# The table takes each term's doubt alone, which understates it. With this factor, intervals and
+# Draws take this share of the variance that features add. It was fitted on simulated worlds.
+_EXPLORED = 0.4
+# Where ads compare differently from segment to segment, one that trails overall may still be best
+# in some. So draws add up to this share to its level's variance, and half as much at this `spread`.
+_MOST_WIDENING, _TYPICAL_SPREAD = 0.5, 0.04
+# The table takes each term's variance alone, which understates it. With this factor, intervals and
 # chances of being best hold about as often as they say in those worlds.
-_BELIEVED = 1.8
+_CALIBRATION = 1.8
 
 # A value's code is its number plus this. In the counts, missing is a value like any other.
 _FIRST_CODE = ANY + 2
@@ -73,6 +76,8 @@ class Factors:
         self._traffic = _traffic(solver, codes)
         self._table = Table(solver, codes, ads + 2)
 
+        # An ad's level is its log-odds before any feature. It gets `adaptive`'s prior and variance,
+        # from the counts that the ad would have if all visitors had seen it alike.
         log_odds = np.full(ads + 1, solver.effects[LEVEL].sum())
         log_odds[solver.design[AD].ads] += solver.effects[AD]
         rates = self._average_rates(log_odds)
@@ -83,26 +88,31 @@ class Factors:
         self._prior = preferring((given[0], given[1]), adaptive.learned_prior(impressions, clicks))
         alpha, beta = self._prior[0] + clicks, self._prior[1] + (impressions - clicks)
         self._log_odds = log_odds + np.log(alpha / beta * (1 - rates) / rates)
-        self._variance = 1 / alpha + 1 / beta
+        self._level_variance = 1 / alpha + 1 / beta
 
     def beliefs(self, values: Indices) -> Shapes:
         """Return what is believed of each ad's rate, for intervals."""
         log_odds, variances = self._look_up(values)
-        return _shapes(log_odds, self._variance + _BELIEVED * variances[:, :-1] + variances[:, -1:])
+        own, shared = variances[:, :-1], variances[:, -1:]
+        return _shapes(log_odds, self._level_variance + _CALIBRATION * own + shared)
 
     def contrasts(self, values: Indices) -> Shapes:
         """Return `beliefs` less the doubt that all ads share, for the chances of being best."""
         log_odds, variances = self._look_up(values)
-        return _shapes(log_odds, self._variance + _BELIEVED * variances[:, :-1])
+        return _shapes(log_odds, self._level_variance + _CALIBRATION * variances[:, :-1])
 
     def draws(self, values: Indices) -> Shapes:
         """Return the Betas that `adaptive` draws from.
 
         Doubt that a context has too little traffic to resolve is no reason to explore there.
+        As features switch off, these become the Betas of a campaign that has none.
         """
         log_odds, variances = self._look_up(values, exploring=True)
-        beliefs = _shapes(log_odds, self._variance + _EXPLORED * variances[:, :-1])
-        return adaptive.sharpened(*self._counts, self._prior, beliefs, self._timing)
+        spread = self._table.spread
+        widening = 1 + _MOST_WIDENING * spread / (spread + _TYPICAL_SPREAD)
+        variance = widening * self._level_variance + _EXPLORED * variances[:, :-1]
+        posterior = _shapes(log_odds, variance)
+        return adaptive.sharpened(*self._counts, self._prior, posterior, self._timing)
 
     @cached_property
     def importance(self) -> FloatArray:
@@ -111,7 +121,7 @@ class Factors:
         0.05 says that, by the fitted rates, showing each visitor the best ad would earn 5% fewer
         clicks if this one feature were unknown. Features that repeat each other split the credit.
         """
-        most = _MOST_COMPARED // min(1 + len(self._variance) // 100, 20)
+        most = _MOST_COMPARED // min(1 + len(self._level_variance) // 100, 20)
         values, traffic = _sampled(*self._traffic, most)
         lost = np.zeros(values.shape[1])
         if not len(traffic):
@@ -185,6 +195,7 @@ def _standardised(solver: Solver, rates: FloatArray) -> tuple[FloatArray, FloatA
 
 
 def _shapes(log_odds: FloatArray, variance: FloatArray) -> Shapes:
+    """Return the Betas whose log-odds have this peak and about this variance."""
     odds = np.exp(np.minimum(np.maximum(log_odds, -30), 30))
     return (1 + odds) / variance, (1 + 1 / odds) / variance
 

@@ -24,6 +24,11 @@ class Term(NamedTuple):
     features: tuple[int, ...]
     by_ad: bool
 
+    @property
+    def is_preference(self) -> bool:
+        """Whether the term makes ads compare differently for different visitors."""
+        return self.by_ad and bool(self.features)
+
     def refines(self, other: "Term") -> bool:
         """Whether each group of this term lies within one group of the other."""
         within = set(other.features) <= set(self.features) and other.by_ad <= self.by_ad

@@ -19,6 +19,7 @@ from consumer.policies.factors_variances import (
     exception_chance,
     learned_variance,
     local_variances,
+    marginal_likelihood,
     prior_variance,
 )
 
@@ -40,6 +41,8 @@ class Effects:
     variance: float
     priors: FloatArray | float
     """Each group's prior variance, which is `variance` unless the term has exceptions."""
+    evidence: float
+    """As in `Learned`."""
 
     def for_groups(self, groups: Groups) -> tuple[FloatArray, FloatArray | float]:
         """Return the effects and the priors of today's groups, some of which may be new."""
@@ -81,6 +84,7 @@ class Solver:
         self.effects: dict[Term, FloatArray] = {}
         self.variances: dict[Term, float] = {}
         self.priors: dict[Term, FloatArray | float] = {}
+        self._evidence = {term: last[term].evidence if last else 0.0 for term in design}
         for term, groups in design.items():
             if last:
                 self.effects[term], self.priors[term] = last[term].for_groups(groups)
@@ -127,6 +131,7 @@ class Solver:
                 self.effects[term],
                 self.variances[term],
                 self.priors[term],
+                self._evidence[term],
             )
             for term, own in self.design.items()
         }
@@ -183,7 +188,11 @@ class Solver:
         inflation = 1 + prior * precision
         own_score = score * inflation - parents.owed * precision
         freedom = inflation / (inflation + precision * parents.variance)
-        variance = learned_variance(term, self._features, own_score, precision, freedom)
+        likelihood = marginal_likelihood(own_score, precision, freedom)
+        others = sum(self._evidence.values()) - self._evidence[term]
+        variance, self._evidence[term] = learned_variance(
+            term, self._features, likelihood, precision, others
+        )
         self.variances[term] = self.priors[term] = variance
         if chance := exception_chance(term, self.design, self._features):
             alone = precision / (1 + precision * parents.variance)

@@ -22,7 +22,7 @@ ANY = 1
 # A segment is expected to have this many times its traffic so far still to come.
 _HORIZON = 3.0
 # An ad is retried for a value, in case it is an exception there, once the chance of that times the
-# value's clicks passes this. The variance that draws add is the log of the excess, up to a limit.
+# clicks at stake passes this. The variance that draws add is the log of the excess, up to a limit.
 _WORTH_A_TRIAL, _MOST_EXCESS = 6.0, 50.0
 # That variance falls by a factor of e with every so many clicks that the ad should have had there.
 _TRIAL_CLICKS = 1.5
@@ -30,21 +30,23 @@ _ENTRIES_AT_ONCE = 1_000_000
 
 
 class _Rows(NamedTuple):
+    """A sparse matrix. The first five fields are by row, and the rest by entry, row after row."""
+
     keys: Keys
     lengths: Indices
     unseen: FloatArray
     """The variance that a row adds for an ad that it does not list."""
     learnable: FloatArray
     """The share of a row's variance that is worth exploring, and that its traffic can resolve."""
-    curiosity: FloatArray
+    retry: FloatArray
     """The variance that draws add for an ad that is not listed, in case it is an exception."""
     columns: NDArray[np.integer]
-    """By entry, like the rest. Each ad has a column, and then what all ads share."""
+    """Each ad has a column, and the last is for what all ads share."""
     effects: NDArray[np.floating]
     variances: NDArray[np.floating]
     """Less those of an ad that is not listed."""
-    sated: NDArray[np.floating]
-    """How much of the row's curiosity the ad's counts have answered."""
+    retried: NDArray[np.floating]
+    """The part of the row's `retry` that the ad's counts have made needless."""
 
     def packed(self) -> "_Rows":
         """Halve the memory of the entries."""
@@ -52,7 +54,7 @@ class _Rows(NamedTuple):
             columns=self.columns.astype(np.int32),
             effects=self.effects.astype(np.float32),
             variances=self.variances.astype(np.float32),
-            sated=self.sated.astype(np.float32),
+            retried=self.retried.astype(np.float32),
         )
 
 
@@ -63,6 +65,8 @@ class Table:
         terms = [term for term in solver.design if term.features]
         builder = _Builder(solver, codes, columns)
         parts = [rows.packed() for term in terms for rows in builder.rows(term)]
+        self.spread = builder.spread
+        """The variance of an ad's log-odds between segments, as far as traffic can resolve it."""
         none, empty = np.zeros(0, np.intp), np.zeros(0)
         parts.append(
             _Rows(np.zeros(0, np.uint64), none, empty, empty, empty, none, empty, empty, empty)
@@ -75,7 +79,7 @@ class Table:
             keys=rows.keys[order],
             lengths=np.append(rows.lengths[order], 0),
             unseen=np.append(rows.unseen[order], 0),
-            curiosity=np.append(rows.curiosity[order], 0),
+            retry=np.append(rows.retry[order], 0),
             learnable=np.append(rows.learnable[order], 0),
         )
 
@@ -85,7 +89,9 @@ class Table:
         self._by_ad = np.array([term.by_ad for term in terms], np.uint64)
         self._whole = np.array([len(term.features) > 2 for term in terms], bool)
         self._prior = np.array([solver.variances[term] for term in terms])
-        self._blur = np.array([builder.blur[term] for term in terms]).reshape(-1, columns)
+        self._confounding = np.array([builder.confounding[term] for term in terms]).reshape(
+            -1, columns
+        )
         self._covers = (np.arange(columns) < columns - 1) == self._by_ad[:, None]
 
     def look_up(self, codes: Indices, *, exploring: bool) -> tuple[FloatArray, FloatArray]:
@@ -93,7 +99,7 @@ class Table:
 
         With `exploring`, the variance is the doubt that is worth spending traffic on.
         """
-        size = max(1, _ENTRIES_AT_ONCE // max(self._blur.size, 1))
+        size = max(1, _ENTRIES_AT_ONCE // max(self._confounding.size, 1))
         if len(codes) <= size:
             return self._look_up(codes, exploring)
         parts = [
@@ -104,13 +110,15 @@ class Table:
 
     def _look_up(self, codes: Indices, exploring: bool) -> tuple[FloatArray, FloatArray]:
         keys = keys_of(codes, self._weights)
+        # A whole context that lacks any value has just one row, that with `ANY` for them all.
         if (partial := (codes == ANY).any(axis=1, keepdims=True)).any():
             keys = np.where(partial & self._whole, self._weights.sum(axis=0), keys)
-        rows, shape = self._rows, (len(codes), self._blur.shape[1])
+        rows, shape = self._rows, (len(codes), self._confounding.shape[1])
         found = find(rows.keys, keys + self._by_ad)
         weights = rows.learnable.take(found) if exploring else np.ones(found.shape)
         unseen = np.where(found < 0, self._prior, rows.unseen.take(found))
 
+        # Every ad counts as not listed, and the entries of the rows found then correct that.
         lengths = rows.lengths.take(found).ravel()
         entries = (self._starts.take(found).ravel() - lengths.cumsum() + lengths).repeat(lengths)
         entries += np.arange(len(entries))
@@ -119,9 +127,9 @@ class Table:
         effects = sums(places, rows.effects.take(entries), shape[0] * shape[1])
         listed, unseen = rows.variances.take(entries), unseen * weights
         if exploring:
-            listed = listed * weights.ravel().repeat(lengths) - rows.sated.take(entries)
-            unseen += rows.curiosity.take(found)
-        variances = weights @ self._blur + unseen @ self._covers
+            listed = listed * weights.ravel().repeat(lengths) - rows.retried.take(entries)
+            unseen += rows.retry.take(found)
+        variances = weights @ self._confounding + unseen @ self._covers
         variances += sums(places, listed, variances.size).reshape(shape)
         return effects.reshape(shape), np.maximum(variances, 0)
 
@@ -137,8 +145,9 @@ class _Builder:
         self._solver, self._codes, self._columns = solver, codes, columns
         self._precision = solver.residuals()[1]
         self._added: dict[Term, FloatArray] = {}
-        self.blur: dict[Term, FloatArray] = {}
+        self.confounding: dict[Term, FloatArray] = {}
         """By column: how much less is known of an ad's level, once the term may explain it."""
+        self.spread = 0.0
 
         # To the second order, a mean of rates is a mean of exp(tilt x log-odds).
         tilt = 1 - 2 * solver.clicks.sum() / max(solver.impressions.sum(), 1e-300)
@@ -175,25 +184,30 @@ class _Builder:
             if parent.features and parent.by_ad == term.by_ad:
                 within = groups.within(solver.design[parent])
                 added -= (1 - unexplained) * self._added[parent].take(within)
-        self._added[term], self.blur[term] = np.maximum(added, 0), level - alone
+        self._added[term], self.confounding[term] = np.maximum(added, 0), level - alone
         return self._added[term], level
 
     def _exact(self, term: Term, precision: FloatArray, added: FloatArray) -> _Rows:
         """Return a row for each segment."""
         solver, groups, columns = self._solver, self._solver.design[term], self._columns_of(term)
         prior, evidence = solver.variances[term], sums(groups.segments, precision)
+        learnable, shares = _learnable(prior, evidence), evidence / max(evidence.sum(), 1e-300)
+        if term.by_ad:
+            self.spread += prior * float(learnable @ shares)
+        # For a value that has most of the traffic, `adaptive` retries the ads already.
+        at_stake = evidence * (1 - shares)
         chance = exception_chance(term, solver.design, self._codes.shape[1])
-        curiosity = np.log(np.clip(chance * evidence / _WORTH_A_TRIAL, 1, _MOST_EXCESS))
+        retry = np.log(np.clip(chance * at_stake / _WORTH_A_TRIAL, 1, _MOST_EXCESS))
         return _Rows(
             keys=groups.keys + np.uint64(term.by_ad),
             lengths=np.bincount(groups.segments),
             unseen=np.full(len(evidence), prior),
-            learnable=_learnable(prior, evidence),
-            curiosity=curiosity,
+            learnable=learnable,
+            retry=retry,
             columns=columns,
             effects=solver.effects[term],
-            variances=added - self.blur[term].take(columns) - prior,
-            sated=curiosity.take(groups.segments) * -np.expm1(-precision / _TRIAL_CLICKS),
+            variances=added - self.confounding[term].take(columns) - prior,
+            retried=retry.take(groups.segments) * -np.expm1(-precision / _TRIAL_CLICKS),
         )
 
     def _columns_of(self, term: Term) -> Indices:
@@ -224,11 +238,11 @@ class _Builder:
             lengths=np.bincount(target.segments),
             unseen=prior * sums(rows, shares * shares),
             learnable=_learnable(prior, sums(rows, sums(groups.segments, precision))),
-            curiosity=np.zeros(len(target.keys)),
+            retry=np.zeros(len(target.keys)),
             columns=columns,
             effects=np.log1p(np.maximum(growth, 1e-12 - 1)) / tilt,
             variances=-settled * level.take(columns) - prior * sums(within, share * explained),
-            sated=np.zeros(len(target)),
+            retried=np.zeros(len(target)),
         )
 
     def _averaged_keys(self, term: Term, parent: Term) -> Keys:
@@ -240,5 +254,6 @@ class _Builder:
 
 
 def _learnable(prior: float, precision: FloatArray) -> FloatArray:
+    """Return the share of a prior variance that the traffic still to come can resolve."""
     resolved = _HORIZON * prior * precision
     return resolved / (1 + resolved)

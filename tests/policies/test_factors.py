@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from consumer.campaigns import Prior, Rules
 from consumer.policies import Odds, chance_of_best, interval
 from consumer.policies.factors import Cells, fit
+from consumer.policies.factors_design import Term
 from consumer.policies.odds import shapes_of
 from producer_sim.feature_worlds import FEATURE_WORLDS
 
@@ -140,6 +141,33 @@ def test_a_value_with_very_many_clicks_retries_an_ad_that_it_has_hardly_seen():
     )
     assert shares[:5, 1].max() < 0.01
     assert shares[5, 1] > 0.5
+
+
+def test_the_value_with_most_of_the_traffic_is_retried_no_more_than_adaptive_would():
+    rates, impressions = np.tile([0.03, 0.01], (2, 1)), np.array([[400_000, 150], [8000, 3]])
+    cells = cells_of(grid(2), impressions, rates)
+    plain = Odds(Rules("adaptive"), *(np.bincount(cells.ads, each) for each in cells[2:]))
+    drawn, expected = means(fit(cells, 2).draws(grid(2)))[0], means(plain.drawn_shapes)
+    assert drawn[1] / drawn[0] == pytest.approx(expected[1] / expected[0], rel=0.2)
+
+
+def test_a_features_variance_falls_much_slower_than_the_leaders_traffic_grows():
+    rates, term = np.tile([0.03, *[0.02] * 9], (3, 1)), Term((0,), True)
+    early, late = (
+        fit(cells_of(grid(3), [leader, *[100] * 9], rates), 10).terms[term].variance
+        for leader in (1000, 30_000)
+    )
+    assert late > early / 10
+
+
+def test_one_feature_that_matters_makes_another_likelier_to():
+    # The second feature's rare value has too few impressions to say anything itself.
+    values, variances = grid(2, 2), []
+    for other in (0.02, 0.04):
+        rates = np.where(values[:, :1] == np.arange(2), 0.02, other)
+        model = fit(cells_of(values, np.where(values[:, 1:], 1, 50_000), rates), 2)
+        variances.append(model.terms[Term((1,), True)].variance)
+    assert variances[1] > 2 * variances[0]
 
 
 def test_a_user_id_changes_neither_the_choice_nor_the_exploring():
