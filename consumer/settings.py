@@ -2,14 +2,12 @@
 
 import dataclasses
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from consumer import limits
-from consumer.durations import parse_ms
+from consumer import limits, parsers
 from consumer.errors import InputError
 from consumer.redis.address import Address
 from consumer.wire.fields import Fields
@@ -32,150 +30,58 @@ def _setting(
     return dataclasses.field(metadata=metadata | {"unset": unset}, repr=not secret)
 
 
-def _one_of(*choices: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        for choice in choices:
-            if choice.lower() == text.lower():
-                return choice
-        raise InputError(f"{text!r} is not one of {', '.join(choices)}")
-
-    return parse
-
-
-def _matching(pattern: str, expected: str) -> Callable[[str], str]:
-    def parse(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise InputError(f"{text!r} is not {expected}")
-        return text
-
-    return parse
-
-
-def _number(most: int) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not (re.fullmatch(r"[0-9]{1,12}", text) and 1 <= int(text) <= most):
-            raise InputError(f"{text!r} is not a whole number from 1 to {most:,}")
-        return int(text)
-
-    return parse
-
-
-def _duration_ms(least: str, most: str) -> Callable[[str], int]:
-    def parse(text: str) -> int:
-        if not parse_ms(least) <= parse_ms(text) <= parse_ms(most):
-            raise InputError(f"{text!r} is not between {least} and {most}")
-        return parse_ms(text)
-
-    return parse
-
-
-def _host_and_port(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):([0-9]{1,5})", text)
-    if not match or int(match[3]) > 65535:
-        raise InputError("expected host:port, with a port up to 65535")
-    return match[1] or match[2] or "0.0.0.0", int(match[3])
-
-
-def _brokers(text: str) -> str:
-    brokers = [part.strip() if ":" in part else f"{part.strip()}:9092" for part in text.split(",")]
-    for broker in brokers:
-        if broker.startswith(":"):
-            raise InputError("expected host:port,host:port")
-        _host_and_port(broker)
-    return ",".join(brokers)
-
-
-def _version(text: str) -> tuple[int, ...]:
-    return tuple(map(int, _matching(r"\d+\.\d+", "a version such as 2.3")(text).split(".")))
-
-
-def _registry_url(text: str) -> str:
-    # The message does not quote the URL, which may hold a password.
-    if not all(re.fullmatch(r"https?://[^\s@?#]+", url) for url in text.split(",")):
-        raise InputError(
-            "expected http[s]://host[:port], with any login in ADLEVER_SCHEMA_REGISTRY_USERNAME "
-            "and ADLEVER_SCHEMA_REGISTRY_PASSWORD"
-        )
-    return text
-
-
-def _token_url(text: str) -> str:
-    # The message does not quote the URL, which may hold a secret.
-    if not re.fullmatch(r"https?://([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?(/[!-~]*)?", text, re.ASCII):
-        raise InputError(
-            "expected http[s]://host[:port]/path, with the client's id and secret in "
-            "ADLEVER_KAFKA_USERNAME and ADLEVER_KAFKA_PASSWORD"
-        )
-    return text
-
-
-def _bearer_token(text: str) -> str:
-    if not re.fullmatch(r"[!-~]{1,1024}", text):
-        raise InputError("expected up to 1,024 ASCII characters, with no spaces or line breaks")
-    return text
-
-
-def _extensions(text: str) -> tuple[tuple[str, str], ...]:
-    pair = _matching(r"(?!auth=)[A-Za-z]+=[ -~]+", "name=value, with a name of letters only")
-    parts = (pair(part.strip()).partition("=") for part in text.split(","))
-    return tuple((name, value) for name, _, value in parts)
-
-
-def _file(text: str) -> str:
-    if not Path(text).is_file():
-        raise InputError(f"there is no file {text!r}")
-    return text
-
-
-_topic = _matching(r"[\w.-]{1,249}", "a topic name: letters, digits, '.', '_' and '-'")
-_region = _matching(r"[a-z]+(-[a-z]+)+-\d+", "a region such as eu-west-1")
-_namespace = _matching(r"[\w.:-]{1,100}", "a namespace: letters, digits, '.', ':', '_' and '-'")
-
-
-def _topics(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(_topic(name.strip()) for name in text.split(",")))
-
-
 @dataclass(frozen=True)
 class Settings:
     """Build with `Settings.load`. A field's variable is its name in capitals, without `_ms`."""
 
-    kafka: str = _setting("localhost:9092", _brokers, "Kafka brokers: host:port,host:port")
+    kafka: str = _setting(
+        "localhost:9092", parsers.broker_list, "Kafka brokers: host:port,host:port"
+    )
     kafka_client: str = _setting(
-        "kafka-python", _one_of("kafka-python", "librdkafka"), "kafka-python or librdkafka"
+        "kafka-python", parsers.one_of("kafka-python", "librdkafka"), "kafka-python or librdkafka"
     )
     kafka_api_version: tuple[int, ...] | None = _setting(
-        "", _version, "Protocol version for brokers that cannot be probed"
+        "", parsers.version, "Protocol version for brokers that cannot be probed"
     )
     kafka_session_timeout_ms: int = _setting(
-        "10s", _duration_ms("1s", "5m"), "How long a silent worker keeps its partitions"
+        "10s", parsers.duration_ms("1s", "5m"), "How long a silent worker keeps its partitions"
     )
     kafka_fetch_wait_ms: int = _setting(
-        "250ms", _duration_ms("1ms", "5s"), "How long a broker may hold a fetch that finds nothing"
+        "250ms",
+        parsers.duration_ms("1ms", "5s"),
+        "How long a broker may hold a fetch that finds nothing",
     )
     kafka_security_protocol: str = _setting(
         "PLAINTEXT",
-        _one_of("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
+        parsers.one_of("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
         "PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL",
     )
     kafka_sasl_mechanism: str = _setting(
         "PLAIN",
-        _one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"),
+        parsers.one_of("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"),
         "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER or AWS_MSK_IAM",
     )
     kafka_username: str | None = _setting("", str, "SASL user, or OAuth client id")
     kafka_password: str | None = _setting(
         "", str, "SASL password, or OAuth client secret", secret=True
     )
-    kafka_oauth_token_url: str | None = _setting("", _token_url, "OAUTHBEARER's token endpoint")
+    kafka_oauth_token_url: str | None = _setting(
+        "", parsers.token_url, "OAUTHBEARER's token endpoint"
+    )
     kafka_oauth_scope: str | None = _setting("", str, "The scope to ask that endpoint for")
     kafka_oauth_extensions: tuple[tuple[str, str], ...] | None = _setting(
-        "", _extensions, "SASL extensions to send with the token: name=value,..."
+        "", parsers.extensions, "SASL extensions to send with the token: name=value,..."
     )
-    kafka_aws_region: str | None = _setting("", _region, "The cluster's region, for AWS_MSK_IAM")
-    kafka_ca_file: str | None = _setting("", _file, "Authorities to trust instead of the system's")
-    kafka_cert_file: str | None = _setting("", _file, "Client certificate, PEM")
-    kafka_key_file: str | None = _setting("", _file, "The client certificate's key, PEM")
+    kafka_aws_region: str | None = _setting(
+        "", parsers.region, "The cluster's region, for AWS_MSK_IAM"
+    )
+    kafka_ca_file: str | None = _setting(
+        "", parsers.existing_file, "Authorities to trust instead of the system's"
+    )
+    kafka_cert_file: str | None = _setting("", parsers.existing_file, "Client certificate, PEM")
+    kafka_key_file: str | None = _setting(
+        "", parsers.existing_file, "The client certificate's key, PEM"
+    )
     redis_url: Address = _setting(
         "redis://localhost:6379/0", Address.parse, "Redis, Sentinel or Cluster", secret=True
     )
@@ -184,51 +90,64 @@ class Settings:
         "", Address.parse, "A second Redis, for requests and replies", secret=True
     )
     requests_redis_password: str | None = _setting("", str, "Beats the one in its URL", secret=True)
-    namespace: str = _setting("adlever", _namespace, "Names keys, channels and the consumer group")
+    namespace: str = _setting(
+        "adlever", parsers.namespace, "Names keys, channels and the consumer group"
+    )
     impressions_topics: tuple[str, ...] = _setting(
-        "ad-impressions", _topics, "Where impressions arrive: topic,topic", name="impressions_topic"
+        "ad-impressions",
+        parsers.topics,
+        "Where impressions arrive: topic,topic",
+        name="impressions_topic",
     )
     clicks_topics: tuple[str, ...] = _setting(
-        "ad-clicks", _topics, "Where clicks arrive: topic,topic", name="clicks_topic"
+        "ad-clicks", parsers.topics, "Where clicks arrive: topic,topic", name="clicks_topic"
     )
     conversions_topics: tuple[str, ...] = _setting(
         "",
-        _topics,
+        parsers.topics,
         "Where conversions arrive, if they are counted: topic,topic",
         name="conversions_topic",
         unset=(),
     )
-    dead_letters_topic: str = _setting("ad-dead-letters", _topic, "Where refused records go")
+    dead_letters_topic: str = _setting("ad-dead-letters", parsers.topic, "Where refused records go")
     fields: Fields = _setting("id=id", Fields.parse, "Your events' field names: ad=creative.id,...")
     schema_registry_url: str | None = _setting(
-        "", _registry_url, "Schema Registry, for events in Avro or framed JSON"
+        "", parsers.registry_url, "Schema Registry, for events in Avro or framed JSON"
     )
     schema_registry_username: str | None = _setting("", str, "The registry's user or API key")
     schema_registry_password: str | None = _setting("", str, "Its password", secret=True)
     schema_registry_ca_file: str | None = _setting(
-        "", _file, "Authorities to trust for the registry instead of the system's"
+        "", parsers.existing_file, "Authorities to trust for the registry instead of the system's"
     )
     window_ms: int = _setting(
-        "1h", _duration_ms("1s", "366d"), "How far a click may be from its impression"
+        "1h", parsers.duration_ms("1s", "366d"), "How far a click may be from its impression"
     )
     conversion_window_ms: int = _setting(
-        "7d", _duration_ms("1s", "366d"), "How far a conversion may be from its impression"
+        "7d", parsers.duration_ms("1s", "366d"), "How far a conversion may be from its impression"
     )
-    shards: int = _setting("1", _number(limits.SHARDS), "Parts to spread over a Redis Cluster")
+    shards: int = _setting(
+        "1", parsers.number(limits.SHARDS), "Parts to spread over a Redis Cluster"
+    )
     waiting_clicks: int = _setting(
-        "1000000", _number(10**9), "Clicks that may wait for their impression, in each shard"
+        "1000000", parsers.number(10**9), "Clicks that may wait for their impression, in each shard"
     )
     http: tuple[str, int] = _setting(
-        "127.0.0.1:9108", _host_and_port, "Address of /metrics, /healthz and /readyz"
+        "127.0.0.1:9108", parsers.host_and_port, "Address of /metrics, /healthz and /readyz"
     )
-    api: tuple[str, int] | None = _setting("", _host_and_port, "Address of the HTTP API: host:port")
-    api_token: str | None = _setting("", _bearer_token, "The API's bearer token", secret=True)
-    metrics_ads: int = _setting("10000", _number(10**6), "Ads that get metric series of their own")
+    api: tuple[str, int] | None = _setting(
+        "", parsers.host_and_port, "Address of the HTTP API: host:port"
+    )
+    api_token: str | None = _setting(
+        "", parsers.bearer_token, "The API's bearer token", secret=True
+    )
+    metrics_ads: int = _setting(
+        "10000", parsers.number(10**6), "Ads that get metric series of their own"
+    )
     log_level: str = _setting(
-        "info", _one_of("debug", "info", "warning", "error"), "debug, info, warning or error"
+        "info", parsers.one_of("debug", "info", "warning", "error"), "debug, info, warning or error"
     )
     log_format: str = _setting(
-        "auto", _one_of("auto", "json", "text"), "json, text, or auto: text on a terminal"
+        "auto", parsers.one_of("auto", "json", "text"), "json, text, or auto: text on a terminal"
     )
 
     @classmethod
