@@ -75,7 +75,7 @@ class Beliefs:
         """The variances of those factors' logs."""
         self._segments = None
         if counts.record.campaign.rules.features and counts.impressions.any():
-            appeal = counts.fit and counts.fit.appeal
+            appeal = counts.fit and counts.fit.visitors.appeal
             if (segments := counts.segments(appeal.segments if appeal else None)).has_values:
                 self._segments = segments
                 self._mix = mix_of(segments.index, counts.sums.counts[0], None, 0)
