@@ -1,5 +1,6 @@
 """`adaptive` with the goal `value`, in the worlds of docs/goals.md. Nothing here is timed."""
 
+from dataclasses import replace
 from statistics import geometric_mean
 
 import numpy as np
@@ -13,20 +14,38 @@ from producer_sim.evaluate.play import play_world
 from producer_sim.evaluate.scenario import Scenario
 from producer_sim.evaluate.till import Purchases, Till
 from producer_sim.shop_worlds import SHOP_WORLDS
-from producer_sim.worlds import Market, World
+from producer_sim.shops import offers_near
+from producer_sim.worlds import DAY, Market, World, near
 
 # The baseline knows nothing of prices, so it would be no fair rival where there are any.
-_WORLDS = [name for name in SHOP_WORLDS if name != "shop-priced"]
+_WORLDS = {name: world for name, world in SHOP_WORLDS.items() if name != "shop-priced"}
+
+
+def other_worlds() -> dict[str, World]:
+    """Of these, only "120 days" played a part in fitting the constants."""
+    world = SHOP_WORLDS["shop"]
+    shop = world.shop
+    assert shop
+    return {
+        "no delay": replace(world, shop=replace(shop, lags=None)),
+        "120 days": replace(world, rounds=120 * DAY, delay=4 * world.delay),
+        "3 ads": replace(world, ads=3),
+        "one price": replace(world, shop=replace(shop, spread=0)),
+        "freak orders": replace(world, shop=replace(shop, freak_share=0.005)),
+        "collapse": replace(world, shop=replace(shop, collapse_rounds=10 * DAY)),
+        "many orders": replace(
+            world, rates=near(0.002), shop=replace(shop, offers=offers_near(2, 5))
+        ),
+    }
 
 
 def worlds(bench: Bench, sheet: Sheet) -> None:
     """Regret in value, over that of Thompson sampling on conversions times the mean order."""
-    for name in _WORLDS:
+    for name, world in (_WORLDS | other_worlds()).items():
         note(f"playing {name}")
-        world = SHOP_WORLDS[name]
         runs = bench.size(2000 // max(world.ads, 20), quick=2)
         sheet.add(name, compared(world, world.rounds // bench.size(1, quick=20), runs, seed=0))
-    ratios = [sheet.medians(name)["ratio"] for name in sheet.runs]
+    ratios = [sheet.medians(name)["ratio"] for name in _WORLDS]
     sheet.figure("shop", "ratio", "<=", 0.5)
     sheet.target("geometric mean", geometric_mean(ratios), "<=", 0.5)
     sheet.notes.append("Each world is played as `evaluate` plays it, with seed 0.")
@@ -35,14 +54,16 @@ def worlds(bench: Bench, sheet: Sheet) -> None:
 def compared(world: World, rounds: int, runs: int, seed: int) -> Figures:
     scenario = Scenario(Rules(goal="value"), pace=world.pace)
     plan = {"rounds": rounds, "runs": runs, "delay": world.delay, "seed": seed}
-    ours = play_world("adaptive", world, scenario, None, "value", **plan).regret
-    theirs = baseline_regret(world, **plan)
+    outcome = play_world("adaptive", world, scenario, None, "value", **plan)
+    ours, theirs = outcome.regret, baseline_regret(world, **plan)
+    assert outcome.earned is not None
+    best = (outcome.earned + ours).mean()
     ratio = ours.mean() / theirs.mean()
     return {
         "ratio": float(ratio),
         "standard error": float((ours - ratio * theirs).std() / theirs.mean() / np.sqrt(runs)),
-        "baseline": float(theirs.mean()),
-        "adaptive": float(ours.mean()),
+        "% lost by baseline": float(100 * theirs.mean() / best),
+        "% lost by adaptive": float(100 * ours.mean() / best),
         "p95 ratio": float(np.quantile(ours, 0.95) / np.quantile(theirs, 0.95)),
     }
 

@@ -81,7 +81,7 @@ def contest(
         return Scores(_upper_bounds(impressions, clicks, per_click))
     if policy == "thompson":
         belief = posterior(policy, impressions, clicks, given)
-        return Draws(*per_click.contrasts(belief) if per_click else belief)
+        return Draws(*per_click.on_trial(belief) if per_click else belief)
     prior = preferring(given, adaptive.learned_prior(impressions, clicks))
     belief = _updated(prior, impressions, clicks)
     draws = adaptive.sharpened(impressions, clicks, prior, belief, timing)

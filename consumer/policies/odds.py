@@ -94,10 +94,10 @@ class Odds:
         if rules.unproven_cap < 1:
             unproven = _Cap(_unproven(impressions, clicks, priors), rules.unproven_cap)
             self._caps.insert(len(self._held), unproven)
-        if rules.policy == "adaptive":
-            checked = [each.suspects for each in (timing, self.per_click) if each]
-            if (suspects := np.logical_or.reduce(checked)).any():
-                self._caps.append(_Cap(suspects, SUSPECT_SHARE))
+        checked = timing if rules.policy == "adaptive" else None, self.per_click
+        if isinstance(self._contest, Draws) and any(checked):
+            suspects = np.logical_or.reduce([each.suspects for each in checked if each])
+            self._caps += [_Cap(suspects, SUSPECT_SHARE)] if suspects.any() else []
 
     @property
     def alpha(self) -> FloatArray:

@@ -21,8 +21,12 @@ _SLOPE, _SLOPE_DOUBT, _STEEPEST, _UNEXPLAINED = -0.3, 0.2, -0.9, 0.25
 _EXCEPTIONS, _EXCEPTIONAL_SHAPE, _EXCEPTIONAL_MEAN = 0.01, 0.5, 10
 
 
+def pooled_rate(sales: Sales) -> FloatArray:
+    return (total(sales.orders) + 0.5) / (total(sales.due) + 0.5 / GUESSED_RATE)
+
+
 def trials_a_click(sales: Sales) -> FloatArray:
-    return (total(sales.orders) + 0.5) / (total(sales.due) + 0.5 / GUESSED_RATE) / _RARE
+    return pooled_rate(sales) / _RARE
 
 
 def prior_of_trials(sales: Sales, click_rates: FloatArray, least: FloatArray) -> Shapes:

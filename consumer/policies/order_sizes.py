@@ -14,6 +14,8 @@ from consumer.policies.beta import FloatArray, total
 
 # An order is huge past this many standard deviations of the logs, and this many times the median.
 _FENCE, _LEAST_FENCE = 3.0, np.log(5)
+# The median and the spread of few orders are unsure, which adds this share, over their count.
+_UNSURE = 5
 # Up to this many huge orders of an ad are flukes, which say nothing of its other orders.
 _FLUKES = 2
 # In the mean of the logs, an order counts as at least this part of its ad's mean.
@@ -74,7 +76,8 @@ def _flukes(orders: FloatArray, logs: FloatArray) -> NDArray[np.bool_]:
     median = np.where(has_own[..., None], _median(orders, logs), _median(pooled, pooled_logs))
     # The spread is read from the smaller half, which huge orders cannot widen.
     squares = 2 * np.vecdot(orders, np.clip(logs - median, np.log(_SMALLEST), 0) ** 2)
-    spread = np.sqrt(_variances(squares * has_own, (count - 1) * has_own))
+    variance = _variances(squares * has_own, (count - 1) * has_own)
+    spread = np.sqrt(variance * (1 + _UNSURE * has_own / np.maximum(count, 1)))
     as_large = orders[..., ::-1].cumsum(axis=-1)[..., ::-1]
     third = np.where((as_large > _FLUKES + _TINY) & (orders > 0), logs, -np.inf).max(axis=-1)
     fence = median + np.maximum(_FENCE * spread, _LEAST_FENCE)[..., None]

@@ -14,17 +14,23 @@ import numpy as np
 
 from consumer.campaigns import Goal
 from consumer.policies.beta import FloatArray, Shapes, interval, total
-from consumer.policies.order_rates import GUESSED_RATE, prior_of_trials, trials_a_click
+from consumer.policies.order_rates import GUESSED_RATE, pooled_rate, prior_of_trials, trials_a_click
 from consumer.policies.order_sizes import Sizes, mean_orders
 from consumer.policies.sales import Sales
 
 # A tried ad's draws have this share of the variance of its orders' worth.
 _VARIANCE = 0.1
-# Its benefit of the doubt, as in `adaptive.sharpened`, over as many more orders again and these.
-_HOPE, _HOPE_SQUARED, _ORDERS_AHEAD = 0.35, 0.3, 50
+# Its benefit of the doubt, as in `adaptive.sharpened`, over as many more clicks again and these.
+_HOPE, _HOPE_SQUARED, _CLICKS_AHEAD = 0.17, 0.4, 50_000
+# Past this many orders a rare mistake costs more than many retrials, so the doubt counts for more.
+_LONG_CAMPAIGN_ORDERS, _STAKES = 500, 0.1
+# A pending click takes away this much of the doubt that it will in the end.
+_SETTLED = 0.6
 # An ad with few clicks may sell far better than any prior allows. Until they should have brought
-# about `_TRIAL_ORDERS`, it is lifted by the campaign's orders for each ad, times `_TRIAL`.
+# about `_TRIAL_ORDERS`, it is lifted by the orders ahead for each ad, times `_TRIAL`.
 _TRIAL, _TRIAL_ORDERS, _MOST_LIFTED = 0.15, 1.0, 30.0
+# At first that is by this much at most, so that clicks count. It grows with the orders so far.
+_FIRST_LIFT = 1.0
 # An ad with a fluke is lifted too, until it should have had this many orders for each.
 _RETRIAL_ORDERS = 8
 # An ad is half tried at this many clicks.
@@ -121,7 +127,7 @@ class PerClick:
         self._prices = prices * (self.goal == "value")
         zeros = np.zeros(click_rates.shape)
         self._rate, self._sizes = _Factor(zeros, zeros), Sizes(zeros + 1, *[zeros] * 4)
-        self._shared_doubt = self._hope = self._variance = zeros
+        self._shared_doubt = self._lift = self._hope = self._variance = zeros
         self.suspects = zeros > 0
         """The ads whose lead may rest on a fluke, or on what only other ads can check."""
         if (sales := self._sales) is None:
@@ -159,13 +165,19 @@ class PerClick:
         return Worth(self.goal, alpha[:-1], beta[:-1], own.unit.item(), wide)
 
     def contrasts(self, clicks: Shapes) -> Shapes:
-        """What `thompson` draws from, and what the chances of being best come from."""
+        """What the chances of being best come from."""
         return self._compared(clicks).shapes()
+
+    def on_trial(self, clicks: Shapes) -> Shapes:
+        """What `thompson` draws from: the same, with the ads that are on trial lifted."""
+        return self._compared(clicks, self._lift).shapes()
 
     def sharpened(self, clicks: Shapes) -> Shapes:
         """What `adaptive` draws from, given what it would for clicks."""
         mean, doubt = self._sold
-        return self._worth(clicks, _Factor(mean * self._hope, doubt * self._variance)).shapes()
+        return self._worth(
+            clicks, _Factor(mean * self._hope * self._lift, doubt * self._variance)
+        ).shapes()
 
     def upper_bounds(self, log_rounds: FloatArray) -> FloatArray:
         """What `ucb` multiplies its bounds on click rates by."""
@@ -187,12 +199,12 @@ class PerClick:
     def _worth(self, clicks: Shapes, sold: _Factor) -> _Factor:
         return _Factor.of(clicks).times(sold.plus(self._prices))
 
-    def _compared(self, clicks: Shapes) -> _Factor:
+    def _compared(self, clicks: Shapes, lift: FloatArray | float = 1) -> _Factor:
         """Shared doubt tells ads apart only as far as some depend more on orders than others."""
         mean, doubt = self._sold
         part = mean / np.maximum(mean + self._prices, 1e-300)
         unshared = 1 - part.min(axis=-1, keepdims=True) / np.maximum(part, 1e-300)
-        return self._worth(clicks, _Factor(mean, doubt + self._shared_doubt * unshared**2))
+        return self._worth(clicks, _Factor(mean * lift, doubt + self._shared_doubt * unshared**2))
 
     def _explore(self, sales: Sales, pending: FloatArray) -> None:
         """Set the factors of a draw's mean and of its variance.
@@ -201,18 +213,19 @@ class PerClick:
         untried ad is drawn from the plain prior, so that it cannot take all while clicks lag.
         """
         clicks, (rate, _), doubt = sales.due + pending, self._rate, self._sold.doubt
-        settled = doubt / (1 + doubt * pending * rate / (1 + self._sizes.noise))
-        orders = total(clicks * rate)
-        neglect = np.log1p((orders + _ORDERS_AHEAD) * settled)
-        benefit = _HOPE * np.sqrt(settled * neglect) + _HOPE_SQUARED * settled
+        settled = doubt / (1 + _SETTLED * doubt * pending * rate / (1 + self._sizes.noise))
+        so_far = total(clicks * rate)
+        ahead = so_far + _CLICKS_AHEAD * pooled_rate(sales)
+        hope = _HOPE + _STAKES * np.log1p(so_far / _LONG_CAMPAIGN_ORDERS)
+        benefit = hope * np.sqrt(settled * np.log1p(ahead * settled)) + _HOPE_SQUARED * settled
 
         usual = clicks * self.prior[0] / self.prior[1] * self.trials
-        owed = _TRIAL * orders / np.maximum(total(clicks > 0), 1)
-        trial = np.minimum(owed * np.exp(-usual / _TRIAL_ORDERS) / (usual + 0.2), _MOST_LIFTED)
+        each = _TRIAL / np.maximum(total(clicks > 0), 1)
+        owed = each * ahead * np.exp(-usual / _TRIAL_ORDERS) / (usual + 0.2)
+        trial = 1 + np.minimum(owed, np.minimum(_FIRST_LIFT + each * so_far, _MOST_LIFTED))
         retrial = np.clip(_RETRIAL_ORDERS * self._sizes.flukes / (clicks * rate + 1) - 1, 0, 1)
         tried = clicks / (clicks + _TRIED_CLICKS)
-        self._hope = np.exp(tried * benefit) * np.maximum(
-            (1 + trial) ** tried, _MOST_LIFTED**retrial
-        )
+        self._lift = np.maximum(trial**tried, _MOST_LIFTED**retrial)
+        self._hope = np.exp(tried * benefit)
         self._variance = 1 - tried * (1 - _VARIANCE * settled / doubt)
         self.suspects = sales.suspects | (retrial > 0)

@@ -161,7 +161,7 @@ def test_conversions_stand_in_until_one_has_a_value(counting, adlever, home):
     assert "conversions stand in" in adlever("stats", "home").stdout
     sell(counting, "bait", 100, 20, [30] * 15)
     caught_up(counting)
-    assert by_ad(adlever, "share")["bait"] > 0.95
+    assert by_ad(adlever, "chance_of_best")["bait"] > 0.95
     assert "so are worth nothing: 95" in adlever("stats", "home").stdout
 
 

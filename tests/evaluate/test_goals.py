@@ -42,11 +42,12 @@ def rules_file(path, prices):
     return path
 
 
-def test_the_goal_finds_the_ad_that_earns_13_times_more():
-    flags = "--policy", "adaptive", "--runs", 8, "--delay", 24_000, "--json"
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+def test_the_goal_finds_the_ad_that_earns_13_times_more(policy):
+    flags = "--policy", policy, "--runs", 8, "--delay", 24_000, "--json"
     found = evaluate("--world", "shop-gem", *flags)
-    ours, plain = found["policies"]["adaptive"], found["without_rules"]["adaptive"]
-    assert ours["value"] > 6 * plain["value"]
+    ours, plain = found["policies"][policy], found["without_rules"][policy]
+    assert ours["value"] > 8 * plain["value"]
     assert ours["clicks"] < plain["clicks"]
     assert ours["value"] + ours["regret"] == pytest.approx(1_440_000 * 0.01 * 0.04 * 1300)
 

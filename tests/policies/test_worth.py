@@ -107,10 +107,16 @@ def test_huge_orders_count_for_no_more_than_usual_ones(policy, spread, huge):
     assert found < min(usual + 0.05, 0.3)
 
 
-def test_an_ad_whose_only_order_is_huge_gets_a_trial_of_half_the_traffic_at_most():
-    values = [orders(80), [1e6]]
-    assert shares([100_000, 2000], [2000, 25], values)[1] == pytest.approx(0.5)
-    assert shares([100_000, 20_000], [2000, 250], values, pending=np.array([0, 0.9]))[1] < 0.1
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+def test_an_ad_whose_only_order_is_huge_gets_a_trial_of_half_the_traffic_at_most(policy):
+    trial = shares([100_000, 2000], [2000, 25], [orders(80), [1e6]], policy=policy)
+    assert trial[1] == pytest.approx(0.5)
+    later = {"pending": np.array([0, 0.9]), "policy": policy}
+    huge, usual = (
+        shares([100_000, 20_000], [2000, 250], [orders(80), [value]], **later)[1]
+        for value in (1e6, 50)
+    )
+    assert huge <= usual < 0.3
 
 
 def test_an_ad_is_not_blamed_for_orders_that_are_still_to_come():
