@@ -18,14 +18,17 @@ _GUESS_ADS = 6
 # Ads that look alike so far may still hide a better one.
 _STRONGEST_PRIOR = 2.2
 
-# A tried ad's draws have this share of its posterior's variance.
-_VARIANCE = 0.07
-# An ad is half tried once its impressions are this share of its prior's weight.
+# Draws narrow to this share of the posterior's variance. They are half-way there once the ad's
+# impressions are the second share of its prior's weight.
+_VARIANCE, _NARROWING = 0.02, 0.1
+# At this share, it gets half the benefit of the doubt.
 _TRIAL = 0.05
 # Exploring pays over the traffic still to come: as much again as so far, and this many clicks.
 _CLICKS_AHEAD = 2000
 # Past this many clicks a rare mistake costs more than many retrials, so the doubt counts for more.
 _LONG_CAMPAIGN_CLICKS = 15_000
+# For the same reason, draws then keep up to this much more variance.
+_LONG_VARIANCE = 0.05
 
 
 class Timing(NamedTuple):
@@ -42,18 +45,20 @@ class Timing(NamedTuple):
 def learned_prior(impressions: FloatArray, clicks: FloatArray) -> Shapes:
     """Fit one Beta to the ads' rates by moments.
 
-    An ad's say levels off once it is well measured, so the leader does not drown the rest.
+    Each ad's weight in the fit is capped, so the leader does not drown the rest.
     """
     pooled = (_total(clicks) + 0.5) / (_total(impressions) + 1)
     guessed_weight = _PRIOR_CLICKS / pooled - (_PRIOR_CLICKS - 2)
     inverse = 1 / (impressions + guessed_weight)
-    say = impressions * inverse
+    influence = impressions * inverse
     shrunk_rates = clicks * inverse
-    mean = (_total(shrunk_rates) + 0.5 / guessed_weight) / (_total(say) + 1 / guessed_weight)
+    mean = (_total(shrunk_rates) + 0.5 / guessed_weight) / (_total(influence) + 1 / guessed_weight)
 
     # How much the rates vary beyond chance, as the reciprocal of a Beta's weight.
-    excess = _total((shrunk_rates - say * mean) ** 2 / (mean * (1 - mean)) - say * inverse)
-    spread = (_GUESS_ADS / guessed_weight + excess) / (_GUESS_ADS + _total(say * say))
+    excess = _total(
+        (shrunk_rates - influence * mean) ** 2 / (mean * (1 - mean)) - influence * inverse
+    )
+    spread = (_GUESS_ADS / guessed_weight + excess) / (_GUESS_ADS + _total(influence * influence))
     weight = 1 / np.maximum(spread, 1 / (_STRONGEST_PRIOR * guessed_weight))
     return np.maximum(mean * weight, 0.5), np.maximum((1 - mean) * weight, 0.5)
 
@@ -86,7 +91,8 @@ def sharpened(
     benefit = doubt * (0.55 * np.sqrt(neglect) + 0.1 * stakes + doubt * (1 + 0.08 * neglect))
 
     tried = impressions / (impressions + _TRIAL * prior_weight)
-    variance = 1 - (1 - _VARIANCE) * tried
+    least = _VARIANCE + _LONG_VARIANCE * clicked / (clicked + _LONG_CAMPAIGN_CLICKS)
+    variance = 1 - (1 - least) * impressions / (impressions + _NARROWING * prior_weight)
     return alpha * (1 + tried * benefit / 2) ** 2 / variance, beta / variance
 
 

@@ -22,6 +22,7 @@ _TOGETHER = 24
 _SURE = 16
 _SEARCHES = 3
 _FEWEST_CLICKS = 8
+_LARGEST = 6
 _TINY = 1e-9
 
 
@@ -31,6 +32,8 @@ class Segments(NamedTuple):
     """By [run, ad]: the first period after its last change, or 0."""
     told: Indices
     """Likewise, for the last change that is sure enough to tell the user."""
+    largest: FloatArray
+    """By [2, run, segment, period]: the exposure and clicks of the segments with most clicks."""
 
 
 class _Found(NamedTuple):
@@ -46,9 +49,10 @@ def segment(
     """Binary segmentation. What came before a change stays as an ad of its own, for the levels."""
     fit = fit_levels(exposure, clicks, calendar)
     since, told = np.zeros((2, *fit.rates.shape), np.intp)
+    largest = _largest(exposure, clicks, fit.trust)
     found = _search(exposure, clicks, fit) if searches else None
     if found is None or not len(found.runs):
-        return Segments(fit, since, told)
+        return Segments(fit, since, told, largest)
     since[found.runs, found.ads] = found.periods
     told[found.runs, found.ads] = found.periods * found.sure
     runs, ads = np.unique(found.runs), since.shape[1]
@@ -58,7 +62,16 @@ def segment(
         old[runs] = new[:, : old.shape[1]]
     since[runs] = np.maximum(since[runs], again.since[:, :ads])
     told[runs] = np.maximum(told[runs], again.told[:, :ads])
-    return Segments(fit, since, told)
+    largest[:, runs] = again.largest
+    return Segments(fit, since, told, largest)
+
+
+def _largest(exposure: FloatArray, clicks: FloatArray, trust: FloatArray) -> FloatArray:
+    most = np.argsort(-clicks.sum(axis=2))[:, :_LARGEST]
+    rows = np.arange(len(clicks))[:, None], most
+    largest = np.zeros((2, len(clicks), _LARGEST, clicks.shape[2]))
+    largest[:, :, : most.shape[1]] = [each[rows] * trust[rows] for each in (exposure, clicks)]
+    return largest
 
 
 def _split(since: Indices, *counts: FloatArray) -> list[FloatArray]:

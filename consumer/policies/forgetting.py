@@ -8,10 +8,13 @@ from numpy.typing import NDArray
 
 from consumer.policies.beta import FloatArray
 from consumer.policies.changes import Segments
+from consumer.policies.drift import Spans, drift_variance, undrifted
 from consumer.policies.levels import Levels, onwards
 
 # When the level sinks, each ad may have fallen by this part of that, more or less.
-_UNEVEN_FALL = 0.35
+_UNEVEN_FALL = 0.4
+# Such a fall also looks like a random walk, so this much of its square is not counted as one.
+_FALL_AS_WALK = 1.3
 # A fall counts only beyond this part of the largest rise so far, as the level may come back again.
 _RECOVERY = 0.5
 # An ad that has changed once may have moved again since, by this part of that change.
@@ -20,6 +23,8 @@ _AGAIN = 0.15
 # for each ad. The second keeps the cost of trying ads again to a small share of the clicks.
 _LIFE_S = 40 * 86_400
 _LIFE_CLICKS_AN_AD = 4000
+# An ad with this many clicks fades at half the pace. Measuring a close rival again costs most.
+_FEW_CLICKS = 10
 # The present level is that of about this many of the latest clicks.
 _PRESENT_CLICKS = 300
 _MEASURED_CLICKS = 30
@@ -30,6 +35,7 @@ def remembered(
     found: Segments,
     exposure: FloatArray,
     clicks: FloatArray,
+    arrived: FloatArray,
     ages_s: FloatArray,
     checking: NDArray[np.bool_],
 ) -> FloatArray:
@@ -41,25 +47,30 @@ def remembered(
     current = np.arange(len(ages_s)) >= since[..., None]
     expected = exposure * fit.levels[:, None] * fit.rates[..., None]
     fall = _fall_since(fit, expected.sum(axis=1)) * ~checking[:, None]
-    drift = _UNEVEN_FALL * fall[:, None]
+    spans = Spans.of(ages_s)
+    walk = drift_variance(found, arrived, spans) - _FALL_AS_WALK * fall[:, 0] ** 2
+    error = _UNEVEN_FALL * fall[:, None]
     if since.any():
         before = (np.vecdot(clicks, ~current) + 0.5) / (np.vecdot(expected, ~current) + 0.5)
         size = np.minimum(abs(np.log(before)), 1)
         ages_s = np.maximum(ages_s, 1)
-        drift = drift + (_AGAIN * size / ages_s[since])[..., None] * ages_s
-    kept: FloatArray = current * fit.trust * _unexpired(clicks, ages_s)[:, None]
-    # An ad's periods share one error, which is `drift` times a standard normal.
-    kept /= 1 + drift * np.vecdot(kept * drift, expected)[..., None]
+        error = error + (_AGAIN * size / ages_s[since])[..., None] * ages_s
+    kept: FloatArray = current * fit.trust * _unexpired(clicks, ages_s)
+    if (drifting := (walk > 0) & ~checking).any():
+        kept *= undrifted(walk * drifting, kept * expected, spans)
+    # An ad's periods are all off by their `error` times the same standard normal.
+    kept /= 1 + error * np.vecdot(kept * error, expected)[..., None]
     kept /= (1 + fit.doubt * np.vecdot(kept, expected))[..., None]
     return kept
 
 
 def _unexpired(clicks: FloatArray, ages_s: FloatArray) -> FloatArray:
-    """An ad that is not shown can change unseen, so very old evidence fades, by [run, period]."""
+    """An ad that is not shown can change unseen, so very old evidence fades."""
     by_period = clicks.sum(axis=1)
     since_clicks = (onwards(by_period) - by_period) / (_LIFE_CLICKS_AN_AD * clicks.shape[1])
     lives = np.minimum(np.append(ages_s[1:], 0) / _LIFE_S, since_clicks)
-    left: FloatArray = np.exp(np.minimum(1 - lives, 0))
+    pace = _FEW_CLICKS / (_FEW_CLICKS + clicks.sum(axis=2, keepdims=True))
+    left: FloatArray = np.exp(np.minimum(1 - lives, 0)[:, None] * pace)
     return left
 
 

@@ -25,6 +25,11 @@ _CLEARED = 4
 _LONGEST = 40
 # In case it ended wrongly, they always get the traffic to earn this share of the missing clicks.
 _RETRIAL = 0.01
+# A steady decline is no such fall. It is measured without this share of the leader's latest clicks,
+# and taken less this many standard errors. Over the whole timeline, its log is at most the last.
+_LATEST = 0.1
+_SLOPE_ERRORS = 0.5
+_STEEPEST = 3
 # A leader within this many standard deviations of the levels' doubt of a rival with this many
 # clicks must be compared with others, until that is worth `_PAIRED_CLICKS`.
 _CLOSE = 3
@@ -58,9 +63,24 @@ def find_suspects(
     rivals = fit.rates * (1 + 1 / np.sqrt(by_ad + 4)) / rate
     rivals[leader] = 0
     recent = (onwards(everyone[1]) - everyone[1] < _WINDOW_CLICKS) | (ages_s < _WINDOW_S)
+    decline = _decline(*own * (np.arange(len(ages_s)) >= found.since[leader][:, None]), ages_s)
+    own[0] *= decline
+    everyone[0] *= decline
     fallen = _fallen(own * recent, everyone, found.since[leader], rivals.max(axis=1))
     is_leader = np.arange(by_ad.shape[1]) == leader[1][:, None]
     return is_leader & fallen[:, None], is_leader & unpaired[:, None]
+
+
+def _decline(due: FloatArray, seen: FloatArray, ages_s: FloatArray) -> FloatArray:
+    """Return, by [run, period], the steady decline that the leader's earlier clicks show."""
+    middles = (ages_s + np.append(ages_s[1:], 0)) / (2 * max(ages_s[0], 1))
+    earlier = onwards(due) > _LATEST * due.sum(axis=1, keepdims=True)
+    due, seen = due * earlier, seen * earlier
+    older = middles - (due @ middles / (due.sum(axis=1) + _TINY))[:, None]
+    information = np.vecdot(due, older * older) + _TINY
+    slope = np.vecdot(seen, older) / information - _SLOPE_ERRORS / np.sqrt(information)
+    decline: FloatArray = np.exp(np.clip(slope, 0, _STEEPEST)[:, None] * older)
+    return decline
 
 
 def _fallen(own: FloatArray, everyone: FloatArray, since: np.ndarray, rival: FloatArray) -> Mask:

@@ -123,7 +123,7 @@ def _weigh_runs(timeline: Timeline) -> Weights:
     found = segment(exposure, clicks, calendar_of(starts_s, timeline.now_s))
     fallen, unpaired = find_suspects(due, clicks, ages_s, found)
     checking = np.asarray(fallen.any(axis=1))
-    kept = remembered(found, exposure, clicks, ages_s, checking) * heard[:, None]
+    kept = remembered(found, exposure, clicks, by_delay, ages_s, checking) * heard[:, None]
     scale = by_delay * heard * _against_today(found.fit.levels, exposure.sum(axis=1), starts_s)
     latest = max(0, int(np.count_nonzero(ages_s >= 0)) - 1)
     return Weights(

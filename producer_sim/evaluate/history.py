@@ -1,11 +1,13 @@
 """The timeline of simulated runs, weighed as a worker weighs a campaign's."""
 
+import math
+
 import numpy as np
 
 from consumer.policies import FloatArray
 from consumer.policies.adaptive import Timing
 from consumer.policies.contest import Indices
-from consumer.policies.delays import bucket_of
+from consumer.policies.delays import arrived_shares, bucket_of
 from consumer.policies.fading import remaining
 from consumer.policies.timeline import DELAY_BUCKETS, Timeline, period_starts_s, weigh
 from producer_sim.evaluate.in_flight import LateClicks
@@ -71,12 +73,21 @@ class History:
             self._counts = np.pad(self._counts, [(0, 0), (0, 0), (0, _RETIRED), (0, 0)])
         past = self._counts[:, runs, ads]
         past[..., -1] += [raw[runs, ads] for raw in self._raw] - self._raw_at_step[:, runs, ads]
+        if self._delays.any() and len(self._starts_s) > 1:
+            past[0] *= self._arrived(runs)
         sizes = self._counts[0, runs, self._ads :].sum(axis=-1)
         larger = past[0].sum(axis=-1) > sizes.min(axis=1)
         self._counts[:, runs[larger], self._ads + sizes.argmin(axis=1)[larger]] = past[:, larger]
         for counts in self._counts, self._raw_at_step, self._raw_at_fit, self._sums:
             counts[:, runs, ads] = 0
         self._suspects[runs, ads] = False
+
+    def _arrived(self, runs: Indices) -> FloatArray:
+        """A replaced ad's clicks on their way are dropped, so their impressions must go too."""
+        ages_s = self._starts_s[-1] - self._starts_s
+        (shown, clicked), delays = self._counts[:, runs, :, :-1], self._delays[runs]
+        shares = arrived_shares(ages_s, shown, clicked, delays, ages_s[0], math.inf)
+        return np.append(shares, shares[:, -1:], axis=1)
 
     def _gains(self) -> tuple[FloatArray, FloatArray]:
         return self._raw[0] - self._raw_at_fit[0], self._raw[1] - self._raw_at_fit[1]

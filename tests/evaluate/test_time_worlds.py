@@ -24,6 +24,16 @@ def test_it_loses_far_fewer_clicks_than_thompson(name, days, most):
     assert ours < most * textbook
 
 
+@pytest.mark.slow
+def test_it_follows_rates_that_drift_at_random():
+    def walk(rng, rates, start, stop):
+        return rates * rng.lognormal(0, 0.4 * ((stop - start) / (30 * DAY)) ** 0.5, rates.shape)
+
+    world = replace(MONTH, change=walk)
+    ours, textbook = (regret(policy, world, 30, runs=30) for policy in ("adaptive", "thompson"))
+    assert ours < 0.7 * textbook
+
+
 @pytest.mark.parametrize("hourly", [HOUR, 1_000_000])
 def test_a_leader_that_falls_to_nothing_is_left_within_hours(hourly):
     falls = leader_falls(100 * hourly, to=0)

@@ -244,3 +244,42 @@ def test_any_counts_get_finite_weights(seed, ads, age_s, digits, lag_s):
     for each in weights.clicks, weights.arrived:
         assert ((each >= 0) & (each <= 1 + 1e-9)).all()
     assert weights.suspects.sum() <= 1
+
+
+def kept_of_stale_ad(rates, seed):
+    """Two ads run for 20 days, and the third only for the first two."""
+    past = timeline(20, lambda age: [1000, 1000, 1000 * (age > 18 * DAY)], rates, seed=seed)
+    return evidence(past)[1][2] / past.clicks[2].sum()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drift_of_the_ads_that_are_shown_discounts_one_that_is_not(seed):
+    def apart(age):
+        wave = np.exp(0.15 * np.sin(2 * np.pi * age / (9 * DAY)))
+        return [0.02 * wave, 0.02 / wave, 0.015]
+
+    assert kept_of_stale_ad(apart, seed) < 0.25
+    assert kept_of_stale_ad([0.02, 0.02, 0.015], seed) > 0.9
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_leader_in_steady_decline_is_checked_only_if_it_also_collapses(seed):
+    def is_suspect(left):
+        def rates(age):
+            level = np.exp2(age / (2 * DAY))
+            return [0.012 * level * np.where(age < 3 * HOUR, left, 1), 0.011 * level]
+
+        past = timeline(3, lambda age: [2000, 2000 * (age > 2.5 * DAY)], rates, seed=seed)
+        return weigh(past).suspects[0]
+
+    assert (is_suspect(1), is_suspect(0.2)) == (False, True)
+
+
+def test_old_evidence_of_a_poor_ad_fades_but_that_of_a_close_rival_lasts():
+    def traffic(age):
+        return [4000, 4000 * (age > 178 * DAY), 20 * (age > 178 * DAY)]
+
+    past = timeline(180, traffic, [0.02, 0.019, 0.01], step_s=6 * HOUR)
+    _, rival, poor = evidence(past)[1] / past.clicks.sum(axis=1)
+    assert rival > 0.8
+    assert poor < 0.4
