@@ -13,7 +13,7 @@ from consumer.policies.changes import Indices, Segments
 
 # Periods are joined into about this many spans, which grow with age.
 _SPANS = 12
-_VARIANCES = np.array([0, 0.004, 0.012, 0.035, 0.1, 0.3, 1])
+_VARIANCES = np.array([0, 0.0004, 0.0013, 0.004, 0.012, 0.035, 0.1, 0.3, 1])
 # An ad's share of the clicks also moves with the drift of the others.
 _SHARE_DRIFT = 1.5
 # The prior odds that nothing drifts, and the posterior chance of that below which something does.

@@ -12,9 +12,9 @@ from consumer.policies.drift import Spans, drift_variance, undrifted
 from consumer.policies.levels import Levels, onwards
 
 # When the level sinks, each ad may have fallen by this part of that, more or less.
-_UNEVEN_FALL = 0.4
+_UNEVEN_FALL = 0.35
 # Such a fall also looks like a random walk, so this much of its square is not counted as one.
-_FALL_AS_WALK = 1.3
+_FALL_AS_WALK = 2
 # A fall counts only beyond this part of the largest rise so far, as the level may come back again.
 _RECOVERY = 0.5
 # An ad that has changed once may have moved again since, by this part of that change.

@@ -63,7 +63,8 @@ def find_suspects(
     rivals = fit.rates * (1 + 1 / np.sqrt(by_ad + 4)) / rate
     rivals[leader] = 0
     recent = (onwards(everyone[1]) - everyone[1] < _WINDOW_CLICKS) | (ages_s < _WINDOW_S)
-    decline = _decline(*own * (np.arange(len(ages_s)) >= found.since[leader][:, None]), ages_s)
+    due, seen = own * (np.arange(len(ages_s)) >= found.since[leader][:, None])
+    decline = _decline(due, seen, ages_s)
     own[0] *= decline
     everyone[0] *= decline
     fallen = _fallen(own * recent, everyone, found.since[leader], rivals.max(axis=1))

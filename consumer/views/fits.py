@@ -145,10 +145,10 @@ def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | Non
     evidence = rows.by_tally(rows.standardised(rows.faded, visitors) * by_period)
     read, unread = (rows.by_period(rows.faded[0] * each) for each in (rows.read, ~rows.read))
     waiting = read * (1 - weights.arrived) + unread
-    # `adaptive` waits for no reward of a period that it has forgotten. A period whose clicks have
+    # `adaptive` waits for no reward from before an ad changed. A period whose clicks have
     # stopped has no weight either, but is waited for.
     is_forgetful = rules.policy == "adaptive"
-    used = np.where(is_forgetful & (weights.arrived > 0), weights.clicks, 1)
+    used = np.where(is_forgetful & (weights.arrived > 0), weights.clicks > 0, 1)
     return Fit(
         index,
         sums.set_sizes,

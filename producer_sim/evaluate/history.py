@@ -120,7 +120,9 @@ class History:
         surprising = (clicked.sum(axis=1) - expected) ** 2 > _SURPRISE * (expected + 1)
         # A suspect cannot be cleared while the rewards of its check are still to come.
         checked = self._suspects.any(axis=1) & (self._fresh_pending[:, 0] < 0.9)
-        return np.flatnonzero(surprising | checked)
+        # Once clicks have stopped, none is expected, and so their absence is no surprise.
+        stopped = self._fresh[:, 0] == 0
+        return np.flatnonzero(surprising | checked | stopped)
 
     def _steps_a_fit(self) -> int:
         """Only a fit fades the sums, or lets pending impressions count, so those need more."""
