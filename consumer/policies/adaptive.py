@@ -20,7 +20,7 @@ _STRONGEST_PRIOR = 2.2
 
 # Draws narrow to this share of the posterior's variance. They are half-way there once the ad's
 # impressions are the second share of its prior's weight.
-_VARIANCE, _NARROWING = 0.02, 0.1
+_VARIANCE, _NARROWING = 0.02, 0.07
 # At this share, it gets half the benefit of the doubt.
 _TRIAL = 0.05
 # Exploring pays over the traffic still to come: as much again as so far, and this many clicks.
