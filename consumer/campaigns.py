@@ -26,6 +26,7 @@ Status = State | Literal["scheduled", "ended", "exhausted"]
 a maximum."""
 POLICIES: tuple[Policy, ...] = get_args(Policy)
 GOALS: tuple[Goal, ...] = get_args(Goal)
+DEFAULT_POLICY: Policy = "adaptive"
 
 _Share = Annotated[float, Meta(ge=0, le=1)]
 _Shape = Annotated[float, Meta(ge=0.01, le=1e12)]
@@ -97,6 +98,7 @@ def _check_features(features: tuple[str, ...]) -> None:
 
 class Rules(_Decision, frozen=True):
     policy: Policy = "thompson"
+    """As stored, no policy means this one. A new campaign gets `DEFAULT_POLICY`."""
     prior: Prior | None = None
     """Overrides the policy's own prior."""
     half_life: str | None = None

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
-from consumer.campaigns import Campaign
+from consumer.campaigns import DEFAULT_POLICY, POLICIES, Campaign, Policy, Rules
 from consumer.partitions import Partition, Position
 
 UNDO_RESET_S = 7 * 86_400
 UNDOABLE_RESETS = 20
 STRETCHES = 1000
-UNLISTED = Campaign()
+_UNLISTED = {policy: Campaign(Rules(policy)) for policy in POLICIES}
 
 Offsets = tuple[dict[str, int], ...]
 """How far each shard had counted each partition at some moment. The keys are from `place_of`."""
@@ -67,10 +67,12 @@ class Record(_Stored, frozen=True):
     """When each ad was given its own prior, from which time a half-life fades it."""
     undated_weights: dict[str, tuple[float, float]] = {}
     """By ad: what a half-life had left of an undated impression and click, at the migration."""
+    unlisted_policy: Policy = DEFAULT_POLICY
+    """The policy while the campaign is not listed. One that format 1 counted has `thompson`."""
 
     @property
     def campaign(self) -> Campaign:
-        return self.listed or UNLISTED
+        return self.listed or _UNLISTED[self.unlisted_policy]
 
     @property
     def reset_ms(self) -> int:

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from consumer import limits, times
-from consumer.campaigns import Ad, Campaign, Name, Prior, Rules, check_name
+from consumer.campaigns import DEFAULT_POLICY, Ad, Campaign, Name, Policy, Prior, Rules, check_name
 from consumer.errors import InputError
 from consumer.records import Exclusion, Record
 from consumer.repairs import check_repairs, with_exclusions
@@ -67,6 +67,7 @@ class _Ad(Ad, frozen=True, forbid_unknown_fields=True):
 
 
 class _Rules(Rules, frozen=True, forbid_unknown_fields=True):
+    policy: Policy | None = None  # type: ignore[assignment]
     prior: _Prior | None = None
 
 
@@ -78,7 +79,7 @@ class _Campaign(Campaign, frozen=True, forbid_unknown_fields=True):
 
 
 class _File(Struct, forbid_unknown_fields=True, kw_only=True):
-    format: int = FILE_FORMAT
+    format: int | None = None
     campaigns: dict[Name, Any]
 
 
@@ -106,10 +107,11 @@ def encode(records: Mapping[str, Record]) -> bytes:
     campaigns = {}
     for name, record in records.items():
         campaign = msgspec.to_builtins(replace(record.campaign, simulation=None))
-        filled = {key: value for key, value in campaign.items() if value}
+        campaign["rules"] = {"policy": record.campaign.rules.policy} | campaign.get("rules", {})
+        filled = {key: campaign[key] for key in ("rules", "ads") if campaign.get(key)}
         listing = filled if record.listed else {"listed": False}
         campaigns[name] = listing | {"repairs": Repairs.of(record)}
-    return msgspec.json.format(msgspec.json.encode(_File(campaigns=campaigns)))
+    return msgspec.json.format(msgspec.json.encode(_File(format=FILE_FORMAT, campaigns=campaigns)))
 
 
 def read(file: BinaryIO) -> dict[str, Wanted]:
@@ -118,7 +120,7 @@ def read(file: BinaryIO) -> dict[str, Wanted]:
     where = source
     try:
         parsed = msgspec.convert(json.load(file, object_pairs_hook=_without_repeats), _File)
-        if parsed.format > FILE_FORMAT:
+        if (parsed.format or 0) > FILE_FORMAT:
             raise InputError(f"format {parsed.format} is newer than this adlever")
         for name, campaign in parsed.campaigns.items():
             where = f"{source}, campaign {name!r}"
@@ -129,11 +131,14 @@ def read(file: BinaryIO) -> dict[str, Wanted]:
     return wanted
 
 
-def _wanted(written: _Campaign, file_format: int) -> Wanted:
-    campaign, repairs = Campaign(written.rules, dict(written.ads)).checked(), written.repairs
-    if file_format < FILE_FORMAT and (repairs or not written.listed):
+def _wanted(written: _Campaign, file_format: int | None) -> Wanted:
+    """A file that does not say its format may have been written for format 1."""
+    usual = DEFAULT_POLICY if file_format == FILE_FORMAT else "thompson"
+    rules = replace(written.rules, policy=written.rules.policy or usual)
+    campaign, repairs = Campaign(rules, dict(written.ads)).checked(), written.repairs
+    if file_format not in (None, FILE_FORMAT) and (repairs or not written.listed):
         raise InputError(f'`repairs` and `listed` need "format": {FILE_FORMAT}')
-    if not written.listed and campaign != Campaign():
+    if not written.listed and campaign != Campaign(Rules(usual)):
         raise InputError("a campaign that is not listed can have no rules or ads")
     listed = campaign if written.listed else None
     if repairs is None:

@@ -89,16 +89,24 @@ def _copy_campaigns(
                 own.update(zip(totals.slots.tolist(), adopted.slots.tolist(), strict=True))
                 found.append(totals)
             yield f"copying the totals of campaign {number:,} of {len(names):,}"
-        if (weights := format_1.undated_weights(found)) or name in with_priors:
+        if (
+            (weights := format_1.undated_weights(found))
+            or name in with_priors
+            or name not in listed
+        ):
             _complete_record(store, name, weights)
 
 
 def _complete_record(store: Store, name: str, weights: dict[str, tuple[float, float]]) -> None:
-    """Store the weights. Like any change, this also dates the priors that have no date."""
+    """Store the weights, and keep the policy that format 1 gave an unlisted campaign.
+
+    Like any change, this also dates the priors that have no date.
+    """
 
     def completed(record: Record) -> Record:
         # The first stand: a worker that is late may have read shards that are partly deleted.
-        return replace(record, undated_weights=record.undated_weights or weights)
+        kept = record.undated_weights or weights
+        return replace(record, undated_weights=kept, unlisted_policy="thompson")
 
     store.catalog.change(name, completed)
 

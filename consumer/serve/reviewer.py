@@ -10,6 +10,7 @@ from functools import partial
 import numpy as np
 import structlog
 
+from consumer.campaigns import Campaign
 from consumer.errors import HaltError, UnavailableError
 from consumer.metrics.recorder import Recorder
 from consumer.policies.holds import Review, Selections, review
@@ -114,7 +115,7 @@ class Reviewer:
         # Read after `last`, so that the totals are never older than another worker's.
         record = self._store.catalog.record(campaign)
         # An excluded impression still shows that its ad is reported.
-        sums = self._reader.sums({campaign: Record(resets=record.resets)})[campaign]
+        sums = self._reader.sums({campaign: Record(Campaign(), resets=record.resets)})[campaign]
         index = AdIndex(Record(), sums.names, set(), self._large.pop(campaign, None))
         if len(sums.names) > _MANY_TALLIES:
             self._large = dict([*self._large.items(), (campaign, index)][-_LARGE_CAMPAIGNS:])

@@ -33,7 +33,11 @@ def test_export_carries_repairs_to_another_store(adlever, counting, make_countin
     adlever("campaigns", "exclude", "unlisted", "--until", "2026-01-01")
     file = exported(adlever)
     assert file["format"] == 2
-    assert file["campaigns"]["home"] == {"ads": {"a": {}, "b": {}}, "repairs": repaired}
+    assert file["campaigns"]["home"] == {
+        "rules": {"policy": "adaptive"},
+        "ads": {"a": {}, "b": {}},
+        "repairs": repaired,
+    }
     other = make_counting()
     Adlever(other.env)("campaigns", "apply", "-", input=json.dumps(file))
     assert other.store.catalog.records() == counting.store.catalog.records()
@@ -42,7 +46,8 @@ def test_export_carries_repairs_to_another_store(adlever, counting, make_countin
 @pytest.mark.parametrize("top", [{}, {"format": 1}, {"format": 2}])
 def test_a_campaign_with_no_repairs_key_leaves_them_alone(adlever, repaired, top):
     apply(adlever, {"ads": {"a": {}}}, **top)
-    assert exported(adlever)["campaigns"]["home"] == {"ads": {"a": {}}, "repairs": repaired}
+    home = exported(adlever)["campaigns"]["home"]
+    assert (home["ads"], home["repairs"]) == ({"a": {}}, repaired)
     assert "merge ended: 'A' into 'a'" in apply(adlever, {"ads": {"A": {}}}, **top).stdout
     assert exported(adlever)["campaigns"]["home"]["repairs"] == repaired | {"merges": {}}
 
@@ -133,3 +138,21 @@ def test_a_mistake_in_a_file_is_named(adlever, counting, campaign, words):
 def test_only_format_2_has_repairs(adlever):
     assert '"format": 2' in apply(adlever, {"repairs": {}}, code=2, format=1).stderr
     assert "newer" in apply(adlever, {}, code=2, format=3).stderr
+
+
+@pytest.mark.parametrize(
+    ("top", "policy"), [({}, "thompson"), ({"format": 1}, "thompson"), ({"format": 2}, "adaptive")]
+)
+def test_a_file_with_no_policy_means_that_of_its_format_and_export_keeps_it(adlever, top, policy):
+    apply(adlever, {"ads": {"a": {}}, "rules": {"floor": 0.1}}, **top)
+    assert adlever.json("campaigns", "set", "home")["policy"] == policy
+    again = adlever("campaigns", "apply", "-", input=json.dumps(exported(adlever)))
+    assert "no differences" in again.stdout
+
+
+def test_a_new_campaign_is_adaptive_however_it_starts(adlever, counting):
+    adlever("ads", "add", "added", "a")
+    adlever("campaigns", "set", "set", "--floor", "0.1")
+    show(counting, "a", 1, campaign="unlisted")
+    for name in ("added", "set", "unlisted"):
+        assert adlever.json("stats", name)["rules"]["policy"] == "adaptive"

@@ -17,6 +17,7 @@ def states(adlever, campaign="home"):
 
 def test_the_life_of_an_ad(adlever, counting):
     adlever("ads", "add", "home", "a", "b", "c")
+    adlever("campaigns", "set", "home", "--policy", "thompson")
     counting.impressions([impression(1, "b"), impression(2, "b"), impression(3, "typo")])
     counting.clicks([click(1)])
     adlever("ads", "pause", "home", "a")

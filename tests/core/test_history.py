@@ -58,7 +58,7 @@ def test_every_change_is_listed_and_undo_walks_back_through_them_all(adlever, co
     assert [each["undoes"] for each in listed[8:]] == [8, 7, 6, 5, 4, 3, 2, 1]
     assert listed[0]["undone_by"] == 16
     text = adlever("campaigns", "history", "home").stdout
-    for words in ("policy: thompson -> ucb", "ads merge (undone)", "campaigns undo of #8"):
+    for words in ("policy: adaptive -> ucb", "ads merge (undone)", "campaigns undo of #8"):
         assert words in text
 
 

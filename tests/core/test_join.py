@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from consumer.campaigns import Campaign
+from consumer.campaigns import Campaign, Rules
 from consumer.errors import RedisUnavailableError
 from consumer.ingest.writer import MovedError
 from consumer.store import folding, resets
@@ -25,6 +25,7 @@ AGES_MS = [0, 0, 0, HOUR, 7 * HOUR, (14 * 24 - 1) * HOUR, 90 * 24 * HOUR]
 
 
 def posterior(counting, ad="a"):
+    counting.store.catalog.edit("home", lambda _: Campaign(Rules("thompson")))
     counts = counting.reader.counts("home")
     row = counts.index.row_of[ad]
     return counts.odds.alpha[row], counts.odds.beta[row]

@@ -142,7 +142,8 @@ def test_stats_claims_no_limit_where_every_ad_is_held(page, adlever):
 
 def test_a_name_known_only_from_requests_is_held_in_an_unlisted_campaign(counting, adlever):
     page = Page(counting)
-    page.run(5, "unlisted", ads=list(RATES))
+    # `adaptive` gives an ad with no counts less, so it takes longer to have the selections.
+    page.run(15, "unlisted", ads=list(RATES))
     assert page.run(5, "unlisted", ads=list(RATES))["Spring sale"] < 0.04
     assert reasons(counting) == {("unlisted", "Spring sale"): "overdue"}
     assert "'Spring sale' is held" in adlever("stats", "unlisted").stdout
@@ -161,6 +162,7 @@ def test_starting_afresh_leaves_nothing_behind(page, counting, adlever, redis_se
     keys = [f"{counting.settings.namespace}:{{catalog}}:{key}" for key in ("reviews", "holds")]
     assert not redis_server.client().exists(*keys)
     adlever("ads", "add", "home", *RATES)
+    adlever("campaigns", "set", "home", "--policy", "thompson")
     page.review()
     assert page.run(1)["Spring sale"] > 0.2
     page.run(4)

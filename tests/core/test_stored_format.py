@@ -278,3 +278,14 @@ def test_a_newer_format_is_neither_read_nor_written(saved, redis_server):
         assert f"format {FORMAT + 1}" in adlever(*command, code=1).stderr
     with pytest.raises(HaltError, match="upgrade"):
         saved.layout()
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_stored_campaign_keeps_thompson_even_if_it_is_listed_later(saved, redis_server, listed):
+    if not listed:
+        redis_server.client().hdel(f"{saved.namespace}:{{catalog}}:campaigns", "fading")
+    migrate(saved)
+    adlever = Adlever(redis_server.settings | {"ADLEVER_NAMESPACE": saved.namespace})
+    assert adlever.json("stats", "fading")["rules"]["policy"] == "thompson"
+    adlever("ads", "add", "fading", "x")
+    assert adlever.json("stats", "fading")["rules"]["policy"] == "thompson"
