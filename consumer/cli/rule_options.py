@@ -42,6 +42,8 @@ def parse_changes(flags: Mapping[str, Any]) -> dict[str, Any]:
     if changes.get("half_life", "").lower() in _NONE:
         changes["half_life"] = None
     if (features := changes.get("features")) is not None:
+        if "=" in features:
+            raise InputError(f"--features takes names, such as device,country, not {features!r}")
         cleared = features.lower() in {"none", ""}
         changes["features"] = () if cleared else tuple(map(str.strip, features.split(",")))
     return changes

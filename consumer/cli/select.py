@@ -1,3 +1,4 @@
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -9,8 +10,10 @@ from consumer.cli.edits import NAME
 from consumer.cli.options import settings_options
 from consumer.client import Client
 from consumer.client.call import Options, make_request
+from consumer.errors import AdleverError
 from consumer.settings import Settings
-from consumer.terminal import json_option, print_json, print_table
+from consumer.store import Store
+from consumer.terminal import json_option, note, print_json, print_table
 
 
 def _parse_context(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, Any]:
@@ -27,6 +30,14 @@ def _parse_context(_: click.Context, __: click.Parameter, given: tuple[str, ...]
         else:
             raise click.BadParameter(f"{text[:80]!r} is neither KEY=VALUE nor a JSON object")
     return context
+
+
+def _note_skipped(settings: Settings, campaign: str, context: dict[str, Any]) -> None:
+    with suppress(AdleverError):  # A user who may only select cannot read the campaign.
+        features = Store(settings, timeout_s=1).catalog.record(campaign).campaign.rules.features
+        if skipped := [key for key in context if key not in features]:
+            listed = f"the features {', '.join(features)}" if features else "no features"
+            note(f"skipped {', '.join(map(repr, skipped))}: campaign {campaign!r} has {listed}")
 
 
 @click.command()
@@ -67,6 +78,8 @@ def select(
         print_json(call.reply)
     if not (call.reply and call.reply.selections):
         raise call.error()
+    if context:
+        _note_skipped(settings, campaign, context)
     if not as_json:
         rows = [[each.ad, each.id, f"{each.probability:.4f}"] for each in call.reply.selections]
         print_table(["ad", "id", "probability"], rows, text=2)

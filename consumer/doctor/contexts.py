@@ -22,6 +22,7 @@ from consumer.wire.fields import Fields
 _FINDINGS_OF_A_KIND = 10
 _ENOUGH = 20
 """Impressions or requests. So many without a value are no accident."""
+_MANY, _UNIQUE_SHARE = 300, 0.9
 _SEARCHED_RECORDS = 50
 _COUNTED_CAMPAIGNS = 100
 
@@ -38,6 +39,7 @@ def check(settings: Settings, store: Store, samples: dict[str, list[Sampled]]) -
     kinds = (
         _examples(features, visits),
         _pooled(pooling),
+        _unique(features, visits),
         _mismatches(settings.fields, store, features, visits, pooling),
         _unused(rules),
     )
@@ -74,6 +76,19 @@ def _pooled(pooling: Pooling) -> Results:
                 "leave it out of `adlever campaigns set --features`, or send fewer values under a "
                 "new name",
             )
+
+
+def _unique(features: _ByCampaign, visits: Mapping[str, list[Visit]]) -> Results:
+    for name, own in sorted(visits.items()):
+        for place, feature in enumerate(features[name]):
+            values = [each.context[place] for each in own if each.context[place] != MISSING]
+            if len(values) >= _MANY and (kinds := len(set(values))) > _UNIQUE_SHARE * len(values):
+                yield (
+                    "warning",
+                    f"campaign {name!r}, feature {feature!r}: {len(values):,} recent impressions "
+                    f"have {kinds:,} different values, so little can be learned of any; send "
+                    "something coarser, or leave it out of `adlever campaigns set --features`",
+                )
 
 
 def _unused(rules: Mapping[str, Rules]) -> Results:

@@ -67,6 +67,12 @@ def test_it_shows_the_listed_features_and_nothing_else(counting):
     }
 
 
+@pytest.mark.parametrize(("values", "warned"), [(300, True), (200, False)])
+def test_a_value_that_differs_in_every_impression(site, values, warned):
+    site.show(*devices(*map(str, range(values))))
+    assert ("have 300 different values" in site.doctor().get("warning", "")) == warned
+
+
 def test_a_store_with_no_features_hears_nothing_of_them(counting):
     site = Site(counting, (), "thompson")
     site.show(*devices("phone"))

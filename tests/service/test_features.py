@@ -72,4 +72,7 @@ def test_a_worker_learns_each_visitors_ad_and_serves_it_every_way(env, start_wor
     eventually("a summary", lambda: requested.lately(time.time()))
     assert requested.lately(time.time())["home"].features["device"].values.keys() == LIKED.keys()
     assert "quince" not in worker.log()
+    misspelt = adlever("select", "home", "--context", "devise=phone").stderr
+    assert "skipped 'devise': campaign 'home' has the features device" in misspelt
+    assert "takes names" in adlever("campaigns", "set", "home", "--features=a=b", code=2).stderr
     assert "KEY=VALUE" in adlever("select", "home", "--context=phone", code=2).stderr
