@@ -20,6 +20,8 @@ _EACH = 5
 _TOGETHER = 24
 # What each must reach before the user is told.
 _SURE = 16
+# These suit this many ads with like clicks. More would pass by chance, so the bar rises with them.
+_PEERS = 10
 _SEARCHES = 3
 _FEWEST_CLICKS = 8
 _LARGEST = 6
@@ -84,7 +86,8 @@ def _split(since: Indices, *counts: FloatArray) -> list[FloatArray]:
 
 def _search(exposure: FloatArray, clicks: FloatArray, fit: Levels) -> _Found:
     exposure, clicks = exposure * fit.trust, clicks * fit.trust
-    runs, ads = np.nonzero(clicks.sum(axis=2) >= _FEWEST_CLICKS)
+    by_ad = clicks.sum(axis=2)
+    runs, ads = np.nonzero(by_ad >= _FEWEST_CLICKS)
     excess, variance = own_step(exposure[runs, ads] * fit.cycle[runs], clicks[runs, ads])
     (moved,) = np.nonzero((excess * excess > _EACH * variance + _TINY).any(axis=1))
     runs, ads, excess, variance = runs[moved], ads[moved], excess[moved], variance[moved]
@@ -99,11 +102,22 @@ def _search(exposure: FloatArray, clicks: FloatArray, fit: Levels) -> _Found:
     # Where the level often moves, a step in an ad's own rate says less.
     unusual = own / (1 + fit.variance[runs] * variance)
     passes = (gain * excess > 0) & (np.minimum(own, relative) > _EACH)
-    strength = (own + relative) * (passes & (unusual + relative > _TOGETHER))
+    raised = 2 * np.log(np.maximum(_peers(by_ad, runs, ads) / _PEERS, 1))
+    passes &= unusual + relative > _TOGETHER + 2 * raised[:, None]
+    strength = (own + relative) * passes
     best = np.arange(len(runs)), strength.argmax(axis=1)
     kept = _leading(runs, strength[best] * np.sign(gain[best]), len(clicks))
-    sure = np.minimum(own[best], relative[best]) > _SURE
+    sure = np.minimum(own[best], relative[best]) > _SURE + raised
     return _Found(runs[kept], ads[kept], best[1][kept], sure[kept])
+
+
+def _peers(by_ad: FloatArray, runs: Indices, ads: Indices) -> Indices:
+    """Count the ads of the same run that have half as many clicks as each of these, or more."""
+    # Each run gets a range of its own, so that one search serves all.
+    floors = np.arange(len(by_ad)) * (by_ad.max(initial=0) + 1)
+    ordered = np.sort(by_ad + floors[:, None], axis=None)
+    fewer = ordered.searchsorted(by_ad[runs, ads] / 2 + floors[runs])
+    return np.asarray((runs + 1) * by_ad.shape[1] - fewer)
 
 
 def _leading(runs: Indices, signed: FloatArray, count: int) -> NDArray[np.bool_]:

@@ -130,6 +130,16 @@ def test_a_fall_of_one_ad_is_dated_and_its_past_forgotten():
     assert rates_of(past) == pytest.approx([0.008, 0.02], rel=0.2)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_among_a_thousand_ads_only_the_one_that_fell_has_changed(seed):
+    def rates(age):
+        return [np.where(age < 5 * DAY, 0.01, 0.02), *[0.02] * 999]
+
+    past = timeline(60, [300] * 1000, rates, seed=seed, step_s=6 * HOUR)
+    assert np.flatnonzero(np.isfinite(weigh(past).changed_s)).tolist() == [0]
+    assert np.count_nonzero(evidence(past)[0] < 0.9 * past.impressions.sum(axis=1)) <= 2
+
+
 def test_a_rise_of_a_poor_ad_is_not_blamed_on_the_leader():
     past = timeline(10, [1800, 200], lambda age: [0.03, np.where(age < 15 * HOUR, 0.05, 0.01)])
     assert np.isnan(weigh(past).changed_s).tolist() == [True, False]
