@@ -5,10 +5,12 @@ import time
 from consumer.doctor.findings import Results
 from consumer.settings import Settings
 from consumer.store import Store
+from consumer.views.reader import Reader
 from consumer.wire.status import Status
 
 _MANY = 100
 _UP_TO_DATE_S = 60
+_FITTED_CAMPAIGNS = 10
 _CHECK_IDS = "check that a click carries its impression's id unchanged"
 _REBUILD = (
     "if history was being copied in when the workers started, run `adlever store rebuild` once "
@@ -35,6 +37,18 @@ def waiting(settings: Settings, store: Store, rate: float, times_ms: list[float]
         )
     else:
         yield "warning", f"{count:,} clicks match no impression so far; {_CHECK_IDS}; {_REBUILD}"
+
+
+def stopped(store: Store, busiest_first: list[str]) -> Results:
+    campaigns = Reader(store, lift=False, past=True).counts_of(busiest_first[:_FITTED_CAMPAIGNS])
+    for name, counts in campaigns.items():
+        if counts.fit and counts.fit.unanswered:
+            yield (
+                "warning",
+                f"campaign {name!r} has had no click in its last {counts.fit.unanswered:,} "
+                "impressions, which is too many for chance; check that the page still sends "
+                f"clicks, and {_CHECK_IDS.removeprefix('check ')}",
+            )
 
 
 def given_up(statuses: list[Status]) -> Results:

@@ -39,6 +39,7 @@ def check(settings: Settings, store: Store, samples: dict[str, list[Sampled]]) -
         selections.unseen(store, listed, shown),
         _unlisted(store, listed, shown),
         _clickless(store, {name: totals[name] for name in sorted(shown)}),
+        clicks.stopped(store, sorted(shown, key=lambda name: -shown[name].total())),
         clicks.waiting(settings, store, rate, clicked_ms),
     )
     if found := [each for kind in kinds for each in islice(kind, _FINDINGS_OF_A_KIND)]:

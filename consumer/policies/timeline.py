@@ -73,8 +73,10 @@ class Weights(NamedTuple):
     """By [..., ad]: the multiplier of impressions that come after this fit."""
     arrived: FloatArray
     """By [..., period]: the share of its rewards that should have come."""
+    silent: Mask
+    """By [..., period]: clicks have stopped, and it has had none."""
     exposure: FloatArray
-    """By [..., period]: that share times its level, before anything is forgotten."""
+    """By [..., period]: the share arrived times its level, before anything is forgotten."""
     changed_s: FloatArray
     """By [..., ad]: when its rate changed, if that is sure enough to tell the user; or NaN."""
     suspects: Mask
@@ -102,7 +104,9 @@ def weigh(timeline: Timeline) -> Weights:
     if not timeline.clicks.size:
         ones, by_ad = np.ones(timeline.clicks.shape), np.ones((*runs, ads))
         by_period = np.ones((*runs, periods))
-        return Weights(ones, ones, by_ad, by_period, by_period, by_ad * np.nan, by_ad == 0)
+        return Weights(
+            ones, ones, by_ad, by_period, by_period == 0, by_period, by_ad * np.nan, by_ad == 0
+        )
     by_run = timeline._replace(
         impressions=timeline.impressions.reshape(-1, ads, periods),
         clicks=timeline.clicks.reshape(-1, ads, periods),
@@ -131,6 +135,7 @@ def _weigh_runs(timeline: Timeline) -> Weights:
         clicks=kept,
         fresh=scale[:, latest, None].repeat(kept.shape[1], axis=1),
         arrived=by_delay * ~(stopped | silent),
+        silent=silent,
         exposure=scale,
         changed_s=np.where(found.told, starts_s[_next_shown(timeline, found.told)], np.nan),
         suspects=fallen | unpaired,

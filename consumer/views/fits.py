@@ -67,6 +67,8 @@ class Fit(NamedTuple):
     changed_s: FloatArray
     """When its rate was seen to change, or NaN."""
     timing: Timing
+    unanswered: int
+    """The impressions since clicks stopped, if they have."""
     sales: SalesFit | None
     at_s: float
     until_s: float
@@ -159,6 +161,7 @@ def fitted(index: AdIndex, sums: Sums, past: Past, now_s: float, last: Fit | Non
         (used * waiting).sum(axis=1) / np.maximum((used * (read + unread)).sum(axis=1), 1e-300),
         weights.changed_s,
         Timing((read + unread).sum(axis=1), waiting.sum(axis=1), weights.suspects),
+        round(rows.by_period(rows.counts[0] * rows.read)[:, weights.silent].sum()),
         sales_fitted(index, sums, rows.clicks, until_s),
         now_s,
         now_s + max(_LIFE_S, _LIFE_IN_COSTS * (time.thread_time() - started_s)),

@@ -69,6 +69,17 @@ def site(counting):
     return Site(counting)
 
 
+@pytest.mark.parametrize(("since", "warned"), [(2000, True), (20, False)])
+def test_clicks_that_have_stopped(site, counting, since, warned):
+    for age_s, count, clicked in (7200, 2000, 100), (600, since, 0):
+        ms = int((time.time() - age_s) * 1000)
+        site.sent += (shown := [impression(f"{age_s}-{n}", "Winner", ms) for n in range(count)])
+        counting.impressions(shown, arrival=ms)
+        counting.clicks([click(each["id"], ms) for each in shown[:clicked]], arrival=ms)
+    site.catch_up()
+    assert ("no click in its last 2,000 impressions" in site.doctor().get("warning", "")) == warned
+
+
 def test_a_healthy_site_with_a_few_fallbacks(site):
     site.serve({"Winner": "Winner", "Spring sale": "Spring sale"})
     site.report(100, "House ad")
