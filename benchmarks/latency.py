@@ -18,7 +18,7 @@ from benchmarks.sheet import Figures, Sheet, require, seconds_until
 from benchmarks.topics import EventTopics, Publisher
 from benchmarks.traffic import Record, Shape
 from benchmarks.usage import Reading, cpu_s, on_cores
-from consumer.campaigns import Campaign
+from consumer.campaigns import DEFAULT_POLICY, Campaign, Rules
 from consumer.client import Client
 from consumer.views.reader import Reader
 from producer_sim.stack import Process, RedisServer, Worker, free_port
@@ -200,7 +200,7 @@ def _between(waits: list[tuple[float, float]], from_s: float, to_s: float) -> Fi
 def _click_delays(service: Service, campaign: str, clicks: int) -> list[float]:
     """Click two equal ads in turn: `a` is the likelier after its click, and level after `b`'s."""
     publisher, pause = Publisher(service.env, linger_ms=0), Random(0)
-    service.store.catalog.edit(campaign, lambda _: Campaign().with_ads("ab"))
+    service.store.catalog.edit(campaign, lambda _: Campaign(Rules(DEFAULT_POLICY)).with_ads("ab"))
     ids = [f"{campaign}-{number}" for number in range(2 * clicks)]
     publisher.send(_record(id=id, campaign=campaign, ad="ab"[n % 2]) for n, id in enumerate(ids))
     publisher.flush()

@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -47,17 +47,20 @@ def contexts(bench: Bench, sheet: Sheet) -> None:
         featured.check_shares()
         peer, load = _vowpal_wabbit(theirs), _load(theirs)
         load.warm_up()
+        peers_rate = partial(load.measure, peer, duration_s)
         contenders = {
             "plain, still": partial(plain.measure, duration_s),
             "plain, changing": partial(plain.measure_changing, duration_s),
             "contexts, still": partial(featured.measure, duration_s),
             "contexts, changing": partial(featured.measure_changing, duration_s),
-            "Vowpal Wabbit": partial(load.measure, peer, duration_s),
+            "Vowpal Wabbit": peers_rate,
+            "Vowpal Wabbit, beside the events": partial(featured.while_changing, peers_rate),
         }
         sheet.interleave(contenders, bench.runs())
     for counts in ("still", "changing"):
         sheet.ratio(f"contexts, {counts}", f"plain, {counts}", "replies/s", ">=", 0.5)
         sheet.ratio(f"contexts, {counts}", "Vowpal Wabbit", "replies/s", ">=", 5)
+    sheet.ratio("contexts, changing", "Vowpal Wabbit, beside the events", "replies/s", ">=", 5)
     sheet.notes.append(_NOTE)
 
 
@@ -85,9 +88,12 @@ class _Served:
         return self.load.measure(self.server, duration_s)
 
     def measure_changing(self, duration_s: float) -> Figures:
+        return self.while_changing(partial(self.measure, duration_s))
+
+    def while_changing(self, measure: Callable[[], Figures]) -> Figures:
         with self.service.topics.feeding(_FEED_PER_S):
             before = self.service.counted()
-            figures = self.measure(duration_s)
+            figures = measure()
             require(self.service.counted() > before, "the counts did not change")
         return figures
 
