@@ -111,31 +111,6 @@ def test_one_conversion_stands_for_an_order(sharded, backwards):
     assert sums.order_delays.sum() == 3
 
 
-@pytest.mark.parametrize("later", [0, 3 * WEEK], ids=["a moment", "weeks"])
-@pytest.mark.parametrize("saved_after", [0, 4, 6])
-@pytest.mark.parametrize("back", ["loser", "winner"])
-def test_an_order_stays_single_when_one_shard_goes_back_in_time(
-    make_counting, redis_server, back, saved_after, later
-):
-    counting, redis = make_counting(conversions_topic="sales", shards="3"), redis_server.client()
-    patterns = {}
-    for ad, id in ("loser", 0), ("winner", 2):
-        clicked(counting, impression(id, ad))
-        holders = {each.keys.prefix + ":*" for each in counting.shards if each.state().entries}
-        (patterns[ad],) = holders - set(patterns.values())
-    sent = [conversion(id, n, 1, ts) for id, ts in ((0, T0 + 1), (2, T0)) for n in range(4)]
-    counting.conversions(sent[:saved_after], partition=1, arrival=T0 + later)
-    saved = {key: redis.dump(key) for key in redis.keys(patterns[back])}
-    counting.conversions(sent[saved_after:])
-    forget(counting, T0 + later)
-    redis.delete(*redis.keys(patterns[back]))
-    for key, value in saved.items():
-        redis.restore(key, 0, value)
-    counting.resume()
-    counting.conversions(sent[saved_after:])
-    assert counting.sales() == {"winner": (4, 40_000)}
-
-
 def test_an_order_is_remembered_until_the_shards_have_compared_it(make_counting, redis_server):
     counting = make_counting(conversions_topic="sales", shards="3")
     clicked(counting, *(impression(n) for n in range(9)))

@@ -28,11 +28,13 @@ local function order_entry(o)
 end
 
 -- Of two conversions for one order, which stands: see the counting rules in docs/protocol.md.
+-- A shard that went back in time may be told of its own conversion before it reads it again.
 local function beats(a, b)
   if a.ts_ms ~= b.ts_ms then return a.ts_ms < b.ts_ms end
   if a.shown_ms ~= b.shown_ms then return a.shown_ms > b.shown_ms end
   if a.value ~= b.value then return a.value > b.value end
-  return a.spread < b.spread
+  if a.spread ~= b.spread then return a.spread < b.spread end
+  return a.slot ~= WAITING and b.slot == WAITING
 end
 
 local function note_order(sales, kind, o)
