@@ -29,6 +29,9 @@ _CLICKS_AHEAD = 2000
 _LONG_CAMPAIGN_CLICKS = 15_000
 # For the same reason, draws then keep up to this much more variance.
 _LONG_VARIANCE = 0.05
+# Above this click rate a few impressions part the ads, so a bad start sticks more easily. Draws
+# keep this much more variance for each unit of rate beyond it.
+_HIGH_RATE, _HIGH_VARIANCE = 0.5, 0.2
 
 
 class Timing(NamedTuple):
@@ -92,6 +95,7 @@ def sharpened(
 
     tried = impressions / (impressions + _TRIAL * prior_weight)
     least = _VARIANCE + _LONG_VARIANCE * clicked / (clicked + _LONG_CAMPAIGN_CLICKS)
+    least = least + _HIGH_VARIANCE * np.maximum(clicked / (shown + 1) - _HIGH_RATE, 0)
     variance = 1 - (1 - least) * impressions / (impressions + _NARROWING * prior_weight)
     return alpha * (1 + tried * benefit / 2) ** 2 / variance, beta / variance
 
