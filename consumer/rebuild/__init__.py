@@ -54,6 +54,8 @@ class Rebuild:
         self._old, self._new = old, new
         self._shards = store.shards(new)
         self._resets_ms = self._last_resets_ms()
+        self._incomplete_until_s = self._orders_incomplete_until_s = 0
+        """For impressions and clicks, and for conversions."""
         self._until_s: dict[str, int] = {}
         """By campaign, once it is decided: the time before which its rows are kept."""
 
@@ -70,7 +72,12 @@ class Rebuild:
             shard.note("log_changed_s", changed_s)
         earlier = Earlier(snapshot, extents)
         recount = self._recount(goal, progress, earlier)
-        self.kept_until_s = max(changed_s, recount.incomplete_until_s())
+        joined = (*self._settings.impressions_topics, *self._settings.clicks_topics)
+        self.kept_until_s = max(changed_s, recount.incomplete_until_s(joined))
+        self._incomplete_until_s = self.kept_until_s
+        self._orders_incomplete_until_s = recount.incomplete_until_s(
+            self._settings.conversions_topics
+        )
         self.refused, self.damaged = recount.refused, snapshot.damaged
         if carried:
             self._carry_conversions(carried, snapshot)
@@ -112,7 +119,7 @@ class Rebuild:
         return recount
 
     def _carry_conversions(self, carried: Carried, snapshot: Snapshot) -> None:
-        if self.kept_until_s:
+        if self._incomplete_until_s or self._orders_incomplete_until_s:
             ledgers = list(map(Ledger, self._shards))
             for campaign in snapshot.campaigns:
                 self._decide(campaign, snapshot, _history(_recounted(campaign, ledgers)))
@@ -122,7 +129,10 @@ class Rebuild:
     def _decide(self, campaign: str, snapshot: Snapshot, new: History) -> int:
         if campaign not in self._until_s:
             old, now_s = snapshot.of(campaign).current, int(time.time())
-            self._until_s[campaign] = reconcile.kept_until_s(old, new, self.kept_until_s, now_s)
+            lost_s = reconcile.orders_lost_until_s(old, new, self._orders_incomplete_until_s, now_s)
+            until_s = max(self._incomplete_until_s, lost_s)
+            self._until_s[campaign] = reconcile.kept_until_s(old, new, until_s, now_s)
+            self.kept_until_s = max(self.kept_until_s, until_s)
         return self._until_s[campaign]
 
     def _carry_over(self, snapshot: Snapshot, earlier: Earlier) -> None:

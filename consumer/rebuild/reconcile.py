@@ -70,6 +70,17 @@ def kept_until_s(old: History, new: History, incomplete_until_s: int, now_s: int
     return int(both.start_s[kept].max()) + 1 if any((n > 0).any() for n in missing.sums) else 0
 
 
+def orders_lost_until_s(old: History, new: History, incomplete_until_s: int, now_s: int) -> int:
+    """Return a time just inside the last incomplete period that has lost orders, or else 0.
+
+    A quiet partition that retention has emptied does not show how long ago it lost its records.
+    """
+    both = concatenate([old.orders.as_rows(), new.orders.as_rows().negated()])
+    missing = periods.rolled_up(both._replace(tally=np.zeros_like(both.tally)), now_s)
+    lost = (np.array(missing.sums) > 0).any(axis=0) & (missing.start_s < incomplete_until_s)
+    return int(missing.start_s[lost].max(initial=-1)) + 1
+
+
 def _by_kind(history: History) -> Rows:
     """Return the rows as those of one tally, and the orders as those of another."""
     kinds = enumerate((history.rows, history.orders.as_rows()))

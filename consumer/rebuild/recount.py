@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
@@ -85,10 +85,11 @@ class Recount:
             self._settle(writer)
         self.fold()
 
-    def incomplete_until_s(self) -> int:
-        """Every event that retention removed, and its partner, is dated before this time."""
+    def incomplete_until_s(self, topics: Container[str]) -> int:
+        """Every event that retention removed from these, and its partner, is dated before this."""
         now_s = int(time.time())
-        shortened = (at for at, extent in self._goal.extents.items() if extent.start)
+        extents = self._goal.extents
+        shortened = (at for at in extents if at.topic in topics and extents[at].start)
         ends_s = [min(self._first_stamps_s.get(at, now_s), now_s) for at in shortened]
         return max(ends_s) + self._settings.window_s + 1 if ends_s else 0
 

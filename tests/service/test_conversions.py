@@ -118,3 +118,17 @@ def test_a_rebuild_turns_them_on_for_old_clicks_and_stops_where_value_would_fall
     await_sales(site, {"red": (10, 25)})
     stopped = site.rebuild("--new-settings", code=2, ADLEVER_CONVERSION_WINDOW="1d")
     assert "10 conversions and 25.00 of value" in stopped["error"]
+
+
+def test_a_conversions_topic_that_retention_has_emptied_keeps_only_its_periods(env, start_worker):
+    sales = f"sales-{time.time_ns()}"
+    site = Site(env | {"ADLEVER_CONVERSIONS_TOPIC": sales, "ADLEVER_WINDOW": "1s"}, start_worker)
+    old = site.show("red", 10, 10, ago_s=3 * DAY_S)
+    sell(site, old, "{}", 1)
+    site.show("misread", 20, 5, ago_s=DAY_S, banner="green")
+    await_sales(site, {"red": (10, 10)})
+    site.expire({at: end for at, end in site.ends().items() if at.topic == sales})
+    site.show("misread", 4, banner="green")
+    site.rebuild("--allow-lower", ADLEVER_FIELDS="ad=banner")
+    assert site.counts() == {"red": (10, 10), "green": (24, 5)}
+    await_sales(site, {"red": (10, 10)})
