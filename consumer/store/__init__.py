@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 RECENT_HOLDS_S = 3600
 """A held ad that has not been selected for this long is no longer reported."""
+_SINCE = "conversions_since_s"
 
 
 class Store:
@@ -48,6 +49,9 @@ class Store:
         """Return False, changing nothing, if another process got there first."""
         if wanted.generation:
             self.stamp_format()
+        if expected and wanted.conversions_topic and not expected.conversions_topic:
+            since_s = min(self.watermark_s("click"), int(time.time()))
+            self.swap_meta(_SINCE, self.meta(_SINCE), str(since_s).encode())
         old = msgspec.json.encode(expected) if expected else b""
         return self.swap_meta("layout", old, msgspec.json.encode(wanted))
 
@@ -86,6 +90,10 @@ class Store:
         """Until a worker has made the store, the settings say."""
         layout = self.layout()
         return bool(layout.conversions_topic) if layout else self._wants_conversions
+
+    def conversions_since_s(self) -> int:
+        """How far clicks were counted when conversions were turned on. 0 if they always were."""
+        return int(self.meta(_SINCE) or 0)
 
     def watermark_s(self, kind: Literal["impression", "click", "conversion"]) -> int:
         """Every event of this kind that arrived before this time is counted. 0 if none is known."""

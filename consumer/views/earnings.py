@@ -28,6 +28,8 @@ class Clicks(NamedTuple):
     clicks: NDArray[np.floating]
     faded: NDArray[np.floating]
     """What a half-life has left of them."""
+    since_s: int = 0
+    """Those of earlier impressions are left out, as they could earn no orders."""
 
     @classmethod
     def undated(cls, index: AdIndex, sums: Sums) -> "Clicks":
@@ -71,7 +73,10 @@ def sales_fitted(index: AdIndex, sums: Sums, clicks: Clicks, until_s: float) -> 
     """None where orders play no part. Clicks are read up to `until_s`."""
     if (goal := pursued(index, sums)) == "clicks" or not can_sell(sums):
         return None
-    orders = sums.orders.where(sums.orders.value > 0) if goal == "value" else sums.orders
+    orders = sums.orders
+    orders = orders.where(
+        (orders.start_s >= clicks.since_s) & ((orders.value > 0) | (goal != "value"))
+    )
     shape = len(index.ads), len(clicks.starts_s)
     place = index.rows[orders.tally] * shape[1] + period_of(clicks.starts_s, orders.start_s)
     sold = Sold(place, orders.size, orders.conversions.astype(float), orders.value / UNITS)

@@ -212,7 +212,9 @@ class _Rows:
 
     @property
     def clicks(self) -> Clicks:
-        return Clicks(self._starts_s, self.tally, self.place, self.counts[1], self.faded[1])
+        since_s = self._past.orders_since_s
+        clicks, faded = (each[1] * (self.times_s >= since_s) for each in (self.counts, self.faded))
+        return Clicks(self._starts_s, self.tally, self.place, clicks, faded, since_s)
 
     def weighed(self, visitors: Visitors) -> Weights:
         past, until_s = self._past, int(self._past.read_until_s)

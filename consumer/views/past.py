@@ -38,13 +38,21 @@ class Dated(NamedTuple):
 
     @classmethod
     def merged(
-        cls, rows: Rows, fading: NDArray[np.float64] | None, now_s: float, until_s: float
+        cls,
+        rows: Rows,
+        fading: NDArray[np.float64] | None,
+        now_s: float,
+        until_s: float,
+        cut_s: int = 0,
     ) -> "Dated":
-        """Keep one row for each tally and period of a fit up to `until_s`, or of any later one."""
+        """Keep one row for each tally and period of a fit up to `until_s`, or of any later one.
+
+        Rows from before `cut_s` are kept apart from the others.
+        """
         periods, lengths = rows.runs()
         times_s, tallies = _starts_s(periods), int(rows.tally.max()) + 1
         starts_s = period_starts_s(int(times_s.min()), int(until_s))
-        starts_s = np.append(starts_s, np.unique(times_s[times_s > until_s]))
+        starts_s = np.union1d(starts_s, np.append(times_s[times_s > until_s], cut_s or starts_s[0]))
         keys = (period_of(starts_s, times_s) * tallies).repeat(lengths) + rows.tally
         used = np.flatnonzero(np.bincount(keys))
 
@@ -71,6 +79,8 @@ class Past(NamedTuple):
     read_until_s: float
     """Clicks that came later may still be waiting in Kafka."""
     window_s: float = math.inf
+    orders_since_s: int = 0
+    """Earlier clicks could earn no orders, as conversions were off. No row spans this time."""
 
     def clicks_by_delay(self, exclusions: Sequence[Exclusion]) -> NDArray[np.float64]:
         """A day with an exclusion is left out while there are others, as bots click oddly."""

@@ -23,7 +23,7 @@ from consumer.store.ledger import ChangedError, Ledger
 from consumer.views.counts import Counts
 from consumer.views.kept import Kept, books_of
 from consumer.views.past import Dated, Past
-from consumer.views.sales import Sales
+from consumer.views.sales import Sales, orders_since_s
 from consumer.views.sums import NO_SUMS, Lens, Sums
 
 _T = TypeVar("_T")
@@ -56,6 +56,7 @@ class Reader:
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
         self._last_counts: dict[str, Counts] = {}
         self._sales, self._conversions_on = Sales(), False
+        self._turned_on_s = 0
         self._watermarks_s: dict[str, tuple[int, float]] = {}
         """By kind of event: the last that was read, and when to read it again."""
 
@@ -132,6 +133,7 @@ class Reader:
             layout = self._store.layout()
             shards = self._store.shards(layout) if layout else []
             self._conversions_on = bool(layout and layout.conversions_topic)
+            self._turned_on_s = self._store.conversions_since_s() if self._conversions_on else 0
             self._window_s = layout.window_ms / 1000 if layout else math.inf
             if shards != [ledger.shard for ledger in self._ledgers]:
                 self._ledgers = [(Ledger if s.generation else Format1Ledger)(s) for s in shards]
@@ -158,6 +160,8 @@ class Reader:
         if self._conversions_on:
             sums = replace(sums, orders_read_until_s=self._read_until_s("conversion", now_s))
         if self._needs_past(record):
+            since_s = orders_since_s(sums.orders, self._turned_on_s, self._window_s, now_s)
+            lens = lens._replace(orders_since_s=since_s)
             sizes = tuple(len(each.names) for _, each in sets)
             return replace(sums, past=self._read_past(name, lens, sets, now_s), set_sizes=sizes)
         return sums
@@ -171,7 +175,7 @@ class Reader:
         parts += self._kept_rows.folded(name, lens, sets, merged)
         delays = [each.recent_delays for _, each in sets]
         delays += [book.delays for _, each in sets for book in each.books]
-        return Past(parts, delays, until_s, self._window_s)
+        return Past(parts, delays, until_s, self._window_s, lens.orders_since_s)
 
     def _read_until_s(self, kind: Literal["click", "conversion"], now_s: float) -> float:
         watermark_s, due_s = self._watermarks_s.get(kind, (0, 0.0))

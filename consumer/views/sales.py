@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from consumer.ledger import delays, orders
+from consumer.ledger import delays, orders, periods
 from consumer.ledger.orders import Orders
 from consumer.records import Record
 from consumer.store.books import TallySet
@@ -16,6 +16,20 @@ from consumer.views.sums import Lens, Sums
 _KEPT_ROWS = 1_000_000
 _ORDERS = Shelf(lambda book: book.order_sizes, Ledger.order_segments)
 _UNREPAIRED = Lens((), 0, {}, None)
+
+
+def orders_since_s(found: Orders, turned_on_s: int, window_s: float, now_s: float) -> int:
+    """Return the start of the first period in which every click could earn orders, or 0 for all.
+
+    Orders that are much older than `turned_on_s` show that a rebuild or a replay has covered the
+    time before it.
+    """
+    if not turned_on_s:
+        return 0
+    earlier = found.where(found.start_s < turned_on_s).as_rows()
+    if (periods.ends_s(earlier) < turned_on_s - 2 * window_s).any():
+        return 0
+    return periods.widened(None, turned_on_s, int(now_s))[1]
 
 
 class Sales:

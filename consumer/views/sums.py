@@ -59,6 +59,8 @@ class Lens(NamedTuple):
     undated_weights: dict[str, tuple[float, float]]
     stretches: tuple[Stretch, ...] | None
     """None where lift is not wanted."""
+    orders_since_s: int = 0
+    """As in `Past`."""
 
     @classmethod
     def of(cls, record: Record, *, lift: bool) -> "Lens":
@@ -88,7 +90,7 @@ class Lens(NamedTuple):
         fading = self._fading(names, rows, now_s)
         if merge_until_s is None or not rows.size:
             return Dated.of(rows, fading, now_s)
-        return Dated.merged(rows, fading, now_s, merge_until_s)
+        return Dated.merged(rows, fading, now_s, merge_until_s, self.orders_since_s)
 
     def faded(self, sums: Sums, now_s: float) -> NDArray[np.float64]:
         if sums.weights is None or not self.half_life_s:

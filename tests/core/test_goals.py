@@ -7,11 +7,13 @@ from itertools import count
 import numpy as np
 import pytest
 
+from consumer.campaigns import Campaign, Rules
 from consumer.cli.figures import figures_under
 from consumer.doctor import goals
 from consumer.metrics.stored import stored_samples
 from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Dice
+from consumer.views.reader import Reader
 from consumer.wire import ids
 from consumer.wire.selections import Request
 from tests.core.counting import click, conversion, impression
@@ -134,6 +136,38 @@ def test_clicks_from_before_orders_were_reported_count_against_no_ad(counting, a
     sell(counting, "gem", 200, 100, [None] * 10)
     caught_up(counting)
     assert by_ad(adlever, "worth")["bait"]["estimate"] == pytest.approx(0.15, rel=0.2)
+
+
+@pytest.mark.parametrize("orders", [0, 1, 12])
+@pytest.mark.parametrize("on_for_s", [60, 2 * DAY_S, 60 * DAY_S], ids=["minute", "days", "months"])
+def test_clicks_from_before_conversions_were_on_count_against_no_ad(
+    make_counting, on_for_s, orders
+):
+    plain, turned_on_ms = make_counting(), int(time.time() - on_for_s) * 1000
+    plain.store.catalog.edit("home", lambda _: Campaign(rules=Rules(goal="conversions")))
+    before = [impression(n, "old", turned_on_ms - 20_000) for n in range(300)]
+    plain.impressions(before, arrival=turned_on_ms - 20_000)
+    plain.clicks([click(each["id"], each["ts"]) for each in before], arrival=turned_on_ms - 20_000)
+    plain.idle_until(turned_on_ms)
+    counting = make_counting(namespace=plain.settings.namespace, conversions_topic="sales")
+    for ad in "old", "new":
+        sell(counting, ad, 100, 100, [None] * orders, max(20, on_for_s - DAY_S - 60))
+    caught_up(counting)
+    for _ in range(2):
+        sales = Reader(counting.store).counts("home").fit.sales.sales
+        assert sales.due + sales.pending == pytest.approx([100, 100], rel=0.05)
+        assert sales.orders == pytest.approx([orders, orders], rel=0.05)
+        counting.fold()
+
+
+def test_history_that_is_replayed_after_conversions_were_turned_on_is_evidence(make_counting):
+    plain = make_counting()
+    plain.store.catalog.edit("home", lambda _: Campaign(rules=Rules(goal="conversions")))
+    caught_up(plain)
+    counting = make_counting(namespace=plain.settings.namespace, conversions_topic="sales")
+    sell(counting, "gem", 100, 100, [None] * 10, 3 * DAY_S)
+    caught_up(counting)
+    assert counting.reader.counts("home").fit.sales.sales.orders == pytest.approx([10])
 
 
 def test_each_visitor_gets_the_ad_that_such_visitors_buy_from(counting, adlever, home):
