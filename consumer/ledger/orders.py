@@ -45,6 +45,9 @@ class Orders(NamedTuple):
         """Return the rows that a mask, a slice or an array of indexes picks."""
         return Orders(*(column[chosen] for column in self))
 
+    def equals(self, other: "Orders") -> bool:
+        return self is other or all(map(np.array_equal, self, other))
+
     def summed(self) -> "Orders":
         """Return one row for each period, tally and size, in that order, leaving out empty ones."""
         if not self.length:

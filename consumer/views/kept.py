@@ -49,6 +49,9 @@ class Kept(Generic[_T]):
         self._campaigns: dict[str, tuple[Lens, dict[Segment, _T], int]] = {}
         self._total = 0
 
+    def __contains__(self, campaign: str) -> bool:
+        return campaign in self._campaigns
+
     def folded(
         self,
         campaign: str,

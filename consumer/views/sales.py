@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from consumer.ledger import delays, orders, periods
 from consumer.ledger.orders import Orders
-from consumer.records import Record
+from consumer.records import Exclusion, Record
 from consumer.store.books import TallySet
 from consumer.store.ledger import Ledger
 from consumer.views.kept import Kept, Shelf
@@ -32,11 +33,32 @@ def orders_since_s(found: Orders, turned_on_s: int, window_s: float, now_s: floa
     return periods.widened(None, turned_on_s, int(now_s))[1]
 
 
+class _Sources(NamedTuple):
+    """All that a campaign's orders are made from."""
+
+    names: list[bytes]
+    cuts_s: Sequence[int]
+    exclusions: tuple[Exclusion, ...]
+    firsts: tuple[int, ...]
+    """For each part, the place of its first tally among the names."""
+    parts: tuple[Orders, ...]
+
+    def equals(self, other: "_Sources") -> bool:
+        return self[:-1] == other[:-1] and all(map(Orders.equals, self.parts, other.parts))
+
+    def joined(self) -> Orders:
+        placed = zip(self.firsts, self.parts, strict=True)
+        found = orders.concatenate(own._replace(tally=own.tally + at) for at, own in placed)
+        lens = _UNREPAIRED._replace(exclusions=self.exclusions)
+        return lens.included_orders(self.names, found.settled(self.names, self.cuts_s))
+
+
 class Sales:
-    """It fetches only the segments that it has not seen."""
+    """It fetches only the segments that it has not seen, and joins them only after a change."""
 
     def __init__(self) -> None:
         self._kept: Kept[Orders] = Kept(lambda each: each.length, _KEPT_ROWS, _ORDERS)
+        self._last: dict[str, tuple[_Sources, Orders]] = {}
 
     def added_to(
         self,
@@ -56,7 +78,12 @@ class Sales:
             first, by_delay = first + len(each.names), by_delay + each.recent_orders.by_delay()
         for book in books:
             by_delay += book.order_delays or 0
-        found = orders.concatenate(own._replace(tally=own.tally + at) for at, own in parts)
-        found = found.settled(sums.names, record.cuts_s)
-        found = Lens.of(record, lift=False).included_orders(sums.names, found)
-        return replace(sums, orders=found, order_delays=by_delay.clip(0))
+        firsts, rows = zip(*parts, strict=True)
+        sources = _Sources(sums.names, record.cuts_s, record.exclusions, firsts, rows)
+        return replace(sums, orders=self._joined(campaign, sources), order_delays=by_delay.clip(0))
+
+    def _joined(self, campaign: str, sources: _Sources) -> Orders:
+        if campaign not in self._last or not self._last[campaign][0].equals(sources):
+            self._last = {name: own for name, own in self._last.items() if name in self._kept}
+            self._last[campaign] = sources, sources.joined()
+        return self._last[campaign][1]

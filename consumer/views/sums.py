@@ -44,7 +44,7 @@ class Sums:
         return (
             self.names == other.names
             and np.array_equal(self.counts, other.counts)
-            and (self.orders is other.orders or all(map(np.array_equal, self.orders, other.orders)))
+            and self.orders.equals(other.orders)
         )
 
 

@@ -291,6 +291,19 @@ def test_a_reader_notices_a_conversion_and_how_long_it_took(counting):
         counting.fold()
 
 
+def test_a_reader_joins_the_orders_again_only_when_they_change(sharded):
+    clicked(sharded, impression("x"), impression("y", "b"))
+    sharded.conversions([conversion("x", "folded", 1), conversion("x", "o", 2, T0 + 1)])
+    sharded.fold()
+    sharded.conversions([conversion("y", "recent", 4)])
+    sharded.impressions([impression(n) for n in range(20)])  # Every shard gets the ad's tally.
+    before = sharded.reader.counts("home").sums.orders
+    sharded.impressions([impression("x4")])
+    assert sharded.reader.counts("home").sums.orders is before
+    sharded.conversions([conversion("y", "o", 8)])
+    assert sharded.sales() == {"a": (1, 10_000), "b": (2, 120_000)}
+
+
 def test_a_worker_turns_conversions_on_and_the_last_clicks_earn_them(make_counting):
     plain = make_counting()
     clicked(plain, impression("x"))
