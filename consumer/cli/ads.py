@@ -91,6 +91,8 @@ def set_fields(settings: Settings, campaign: str, ad: str, as_json: bool, **flag
             raise no_such_campaign(campaign)
         check_not_merged(record, [ad])
         stored = change(record.campaign)
+    if fields.get("price") and (goal := stored.rules.goal) != "value":
+        note(f"the goal {goal} ignores prices; `adlever campaigns set --goal value` uses them")
     statuses = _statuses(store, campaign, stored, [ad])
     if as_json:
         print_json({"campaign": campaign} | _as_json(stored, statuses)[0])

@@ -26,6 +26,10 @@ def goal_as_json(counts: Counts) -> dict[str, Any]:
 def print_goal(counts: Counts) -> None:
     if counts.goal != "clicks":
         say(f"`best` and `share` go by {counts.goal}, estimated for each 1,000 impressions")
+    if paid := counts.paid_for_clicks:
+        say(f"that includes the clicks' prices, {paid:,.2f} so far, which no total above does")
+    for ad in counts.ads_with_flukes:
+        say(f"a huge order of {ad!r} is in its `value`, but counts as a usual one in the estimate")
     for line in notes_on_evidence(counts):
         say(line)
 

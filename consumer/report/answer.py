@@ -163,7 +163,7 @@ def _why_unproven(it: Findings) -> str:
     if it.is_leader_in_doubt:
         return "Its lead has yet to be checked against the other ads' present rates."
     if it.verdict.is_proven:
-        return "It has not yet beaten each of the others at times when both were shown."
+        return "It has not yet clearly beaten each of the others at times when both were shown."
     if it.verdict.chances[it.verdict.leader] < 1 - 2 * LEVEL:
         return "The lead may still be luck."
     return "That is not yet proof: even equal ads show such a lead now and then."

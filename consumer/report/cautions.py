@@ -25,9 +25,21 @@ def _of_goal(it: Findings) -> Iterator[str]:
     if (goal := it.record.campaign.rules.goal) != it.goal:
         yield f"The goal is {goal}, but none is counted yet, so the ads are judged by {it.goal}."
     elif goal == "value":
-        yield from (f"{note[0].upper()}{note[1:]}." for note in notes_on_evidence(it.counts))
+        yield from _of_value(it)
     if it.divided_by and (policy := it.record.campaign.rules.policy) != "adaptive":
         yield f"The policy {policy} treats all visitors alike. The policy adaptive would not."
+
+
+def _of_value(it: Findings) -> Iterator[str]:
+    if ads := it.counts.ads_with_flukes:
+        yield (
+            f"A huge order was taken for a fluke: {listed(ads)}. The totals include it, but in "
+            "judging the ads it counts as a usual order. If such orders will come again, its ad is "
+            "better than this page says."
+        )
+    if paid := it.counts.paid_for_clicks:
+        yield f"The totals include {words.amount(paid, 'value')} from clicks, at today's prices."
+    yield from (f"{note[0].upper()}{note[1:]}." for note in notes_on_evidence(it.counts))
 
 
 def _of_time(it: Findings) -> Iterator[str]:

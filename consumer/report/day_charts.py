@@ -99,12 +99,13 @@ def rates_chart(
     if not earned.any():
         return None
 
-    def fewest(*rates: float) -> float:
-        return float(_FEWEST_REWARDS * series.lump / max([earned.sum() / shown.sum(), *rates]))
+    def fewest(lump: float, rate: float = 0) -> float:
+        return float(_FEWEST_REWARDS * lump / max(earned.sum() / shown.sum(), rate))
 
-    lines = ((series.impressions[ad], series.earnings[ad]) for ad in ads)
-    traces = [_rates(series, n, k, fewest(k.sum() / max(n.sum(), 1))) for n, k in lines]
-    traces.append(_rates(series, shown, earned, min(fewest(), shown.sum() / _FEWEST_POINTS)))
+    lines = ((series.impressions[ad], series.earnings[ad], series.lump_of(ad)) for ad in ads)
+    traces = [_rates(series, n, k, fewest(lump, k.sum() / max(n.sum(), 1))) for n, k, lump in lines]
+    pooled = min(fewest(series.lump), shown.sum() / _FEWEST_POINTS)
+    traces.append(_rates(series, shown, earned, pooled))
     y = Axis.reaching(1.08 * scale * max(p[1] for runs in traces for run in runs for p in run))
     *own, overall = (_trace(runs, clock, y, scale) for runs in traces)
     return RatesChart(y, own, overall)

@@ -65,9 +65,22 @@ def estimated_gain(
     doubts = np.append(beliefs.audience_doubts, beliefs.audience_doubts[changed])
     for_all = rates * random.lognormal(-doubts / 2, np.sqrt(doubts), rates.shape)
     shares = shown / np.maximum(series.impressions.sum(axis=0), 1)
-    gains = (1 - for_all @ even / np.maximum(rates @ shares, _TINY)) @ earned
-    low, high = np.quantile(gains, [LEVEL / 2, 1 - LEVEL / 2]).tolist()
+    levels = earned / np.maximum(rates @ shares, _TINY)
+    gains = earned.sum() - np.vecdot(for_all @ even, levels)
+    luck = random.normal(0, _luck_of_split(for_all, even, levels, series.impressions.sum(axis=0)))
+    low, high = np.quantile(gains + luck, [LEVEL / 2, 1 - LEVEL / 2]).tolist()
     return Estimate(float(gains.mean()), low, high)
+
+
+def _luck_of_split(
+    rates: FloatArray, even: FloatArray, levels: FloatArray, shown: FloatArray
+) -> FloatArray:
+    """By draw, the standard deviation of an even split's earnings, from the ads that it draws.
+
+    A split at random is a little uneven. Where ads differ much, that would pass for a gain or loss.
+    """
+    variances = np.maximum(rates**2 @ even - (rates @ even) ** 2, 0)
+    return np.asarray(np.sqrt(variances * levels**2 @ (1 / np.maximum(shown, 1))))
 
 
 def _drawn_rates(shown: FloatArray, lumps: FloatArray, random: np.random.Generator) -> FloatArray:

@@ -10,6 +10,8 @@ def writable_report(ctx: click.Context, param: click.Parameter, path: Path | Non
     """Refuse before the run what would otherwise fail, or do harm, after it."""
     if path is None:
         return None
+    if str(path) == "-":
+        raise click.BadParameter("name a file, such as report.html; `-` is not standard output")
     if not path.exists():
         if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
             raise click.BadParameter(f"{path.parent} is not a folder that can be written to")

@@ -1,6 +1,6 @@
 """What each ad was shown and earned in each hour, or in each day where hours are not kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,11 @@ class Series:
     """In the goal's unit."""
     lump: float
     """Earnings vary as if they came in lumps of this size: 1, unless they are money."""
+    own_lumps: FloatArray | None = None
+    """The same by ad, where they are money. An ad that has earned nothing has the campaign's."""
+
+    def lump_of(self, ad: int) -> float:
+        return self.lump if self.own_lumps is None else float(self.own_lumps[ad])
 
     @property
     def length_s(self) -> int:
@@ -40,9 +45,8 @@ class Series:
         sums = (np.add.reduceat(each, firsts, axis=1) for each in (self.impressions, self.earnings))
         starts_s = np.maximum(self.starts_s[firsts] // DAY_S * DAY_S, self.starts_s[0])
         ends_s = -(-np.maximum.reduceat(self.ends_s, firsts) // DAY_S) * DAY_S
-        return Series(
-            starts_s, np.minimum(ends_s, self.ends_s[-1]), next(sums), next(sums), self.lump
-        )
+        ends_s, (shown, earned) = np.minimum(ends_s, self.ends_s[-1]), sums
+        return replace(self, starts_s=starts_s, ends_s=ends_s, impressions=shown, earnings=earned)
 
 
 def series_of(history: History, index: AdIndex, span: Span, goal: Goal) -> Series:
@@ -54,25 +58,25 @@ def series_of(history: History, index: AdIndex, span: Span, goal: Goal) -> Serie
     for place, period in enumerate(periods):
         own = rows.where(period.rows)
         impressions[own.tally, place], clicks[own.tally, place] = own.sums
-    earnings, lump = clicks, 1.0
-    if goal != "clicks" and periods:
-        earnings, lump = _beyond_clicks(history, index, span, goal, starts_s, clicks)
     ends_s = np.array([each.until_s for each in periods], np.int64)
-    return Series(starts_s, ends_s, impressions, earnings, lump)
+    series = Series(starts_s, ends_s, impressions, clicks, 1.0)
+    return _in_goal(series, history, index, span, goal) if goal != "clicks" and periods else series
 
 
-def _beyond_clicks(
-    history: History, index: AdIndex, span: Span, goal: Goal, starts_s: Integers, clicks: FloatArray
-) -> tuple[FloatArray, float]:
-    rows = history.orders.as_rows()
+def _in_goal(series: Series, history: History, index: AdIndex, span: Span, goal: Goal) -> Series:
+    """`series` has clicks for its earnings."""
+    starts_s, clicks, rows = series.starts_s, series.earnings, history.orders.as_rows()
     left_out = excluded(history.names, rows, index.record.exclusions)
     sold = history.orders.where(within(rows, *span) & ~left_out)
     ads = index.rows_of([ad_and_group(name)[0] for name in history.names])[sold.tally]
     places = ads, np.maximum(starts_s.searchsorted(sold.start_s, "right") - 1, 0)
     if goal == "conversions":
         np.add.at(earnings := np.zeros(clicks.shape), places, sold.conversions)
-        return earnings, 1.0
+        return replace(series, earnings=earnings)
     prices, value = index.prices, sold.value / orders.UNITS
     np.add.at(earnings := clicks * prices[:, None], places, value)
-    squares = prices**2 @ clicks.sum(axis=1) + value**2 @ (1 / np.maximum(sold.conversions, 1))
-    return earnings, float(squares / earnings.sum()) if squares else 1.0
+    squares, earned = prices**2 * clicks.sum(axis=1), earnings.sum(axis=1)
+    np.add.at(squares, ads, value**2 / np.maximum(sold.conversions, 1))
+    lump = float(squares.sum() / earned.sum()) if squares.any() else 1.0
+    own_lumps = np.divide(squares, earned, out=np.full(len(earned), lump), where=squares > 0)
+    return replace(series, earnings=earnings, lump=lump, own_lumps=own_lumps)

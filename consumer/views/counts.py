@@ -13,6 +13,7 @@ from consumer.policies import Odds
 from consumer.policies.beta import Shapes
 from consumer.policies.fading import faded_priors
 from consumer.policies.holds import Hold
+from consumer.policies.order_sizes import mean_orders
 from consumer.policies.worth import Earnings
 from consumer.records import Record
 from consumer.views.ad_index import AdIndex
@@ -61,6 +62,20 @@ class Counts:
     def sales(self) -> tuple[Integers, Integers] | None:
         """Both of those. None if conversions are off, and the campaign has none from before."""
         return self._order_totals if can_sell(self.sums) else None
+
+    @property
+    def paid_for_clicks(self) -> float:
+        """What clicks add to the goal `value`, at today's prices."""
+        return float(self.clicks @ self.index.prices) if self.goal == "value" else 0.0
+
+    @property
+    def ads_with_flukes(self) -> list[str]:
+        """Those with a huge order that their worth leaves out."""
+        if self.goal != "value" or not self._sales:
+            return []
+        sales = self._sales.sales
+        flukes = mean_orders(sales.sized, sales.value, np.ones(1)).flukes
+        return [self.index.ads[row] for row in np.flatnonzero(flukes)]
 
     @cached_property
     def _order_totals(self) -> tuple[Integers, Integers]:

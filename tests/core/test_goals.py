@@ -199,6 +199,18 @@ def test_conversions_stand_in_until_one_has_a_value(counting, adlever, home):
     assert "so are worth nothing: 95" in adlever("stats", "home").stdout
 
 
+def test_stats_says_why_the_estimate_differs_from_the_value(counting, adlever, home):
+    assert "ignores prices" in adlever("ads", "set", "home", "bait", "--price", "0.25").stderr
+    home("--goal", "value")
+    assert not adlever("ads", "set", "home", "bait", "--price", "0.5").stderr
+    sell(counting, "bait", 500, 100, [20] * 10)
+    sell(counting, "gem", 500, 50, [*[30] * 20, 10**6])
+    caught_up(counting)
+    text = adlever("stats", "home").stdout
+    assert "the clicks' prices, 50.00 so far" in text
+    assert ("huge order of 'gem'" in text, "huge order of 'bait'" in text) == (True, False)
+
+
 def test_lift_is_in_the_goals_unit(counting, adlever, home):
     home("--goal", "value", "--holdout", "0.5")
     served, held = (ids.MARK + ids.group(500, held_out=side) for side in (False, True))

@@ -99,6 +99,7 @@ def test_bad_input_is_named_and_writes_nothing(adlever, tmp_path):
         (["home", "--since", "soon", "--output", page], "--since: 'soon' is not a time"),
         (["home", "--output", tmp_path / "no" / "r.html"], "is not a folder"),
         (["home", "--output", data], "would be overwritten"),
+        (["home", "--output", "-"], "is not standard output"),
     ]:
         assert cause in adlever("report", *map(str, arguments), code=2).stderr
     assert (page.exists(), data.read_text()) == (False, "1")

@@ -174,8 +174,24 @@ def test_one_huge_order_makes_no_winner():
     site = even([0.02, 0.02], goal="value").sell([0.05, 0.05], [30, 30])
     huge = orders.single(*np.array([[0], [site.now_s - DAY_S], [10**6 * orders.UNITS]]))
     site.orders = orders.concatenate([site.orders, huge]).summed()
-    lead, gain, *_ = said(site)
+    lead, gain, _, text = said(site)
     assert ("is the winner" in lead, gain) == (False, "No clear gain so far")
+    assert "taken for a fluke: “a”." in text
+
+
+def test_totals_that_hold_prices_say_so():
+    site = Site(AB, 1, goal="value").add([1000, 1000], [40, 20]).sell([0, 0.5], [1, 30])
+    assert "from clicks" not in (text := said(site)[3])
+    assert "fluke" not in text
+    site.edit(lambda it: it.with_fields(["a"], price=0.35))
+    assert "include 14.00 in value from clicks" in said(site)[3]
+
+
+def test_the_unevenness_of_a_random_split_is_no_gain_or_loss():
+    def tone(seed):
+        return answer.gain(even([0.01, 0.3], 2, 2000, seed=seed).findings()).tone
+
+    assert sum(tone(seed) != "open" for seed in range(40)) <= 4
 
 
 def test_a_goal_without_evidence_says_what_stands_in():

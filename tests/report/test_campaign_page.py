@@ -63,6 +63,14 @@ def test_the_charts_draw_the_counts():
     assert chart.ads == [([f"125.0,{tenth} 375.0,{fifth}"], [f"875.0,{tenth}"])]
 
 
+def test_an_ad_with_paid_clicks_has_a_point_each_day_beside_one_with_large_orders():
+    site = Site(["paid", "shop"], 10, goal="value").add(*np.full((2, 2, 10), [[[1000]], [[50]]]))
+    site.sell([0, 0.1], [0, 100]).edit(lambda it: it.with_fields(["paid"], price=0.35))
+    series = site.findings().series.by_day()
+    chart = rates_chart(series, Clock(series.starts_s[0], series.ends_s[-1]), [0], 1)
+    assert [len(line.split()) for line in chart.ads[0].lines] == [10]
+
+
 @pytest.mark.quick
 @settings(max_examples=30, deadline=None, derandomize=True)
 @given(
