@@ -22,6 +22,8 @@ _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
 
 _JSON = (b"content-type", b"application/json")
+_OTHER_TOPICS = "give it the topics of the workers that count"
+_NOT_YET_ON = "run `adlever init`, and restart the workers that count with this one's topics"
 
 
 class _Route(NamedTuple):
@@ -139,11 +141,11 @@ class App:
         if layout := self.counted:
             for kind, topic, values in records:
                 if (values or kind != "conversion") and topic not in layout.topics_of(kind):
-                    counted = ",".join(layout.topics_of(kind)) or f"no {kind}s"
+                    counted = ",".join(layout.topics_of(kind))
+                    why = f"{counted}; {_OTHER_TOPICS}" if counted else f"no {kind}s; {_NOT_YET_ON}"
                     raise ApiError(
                         "unavailable",
-                        f"this worker would write to {topic}, but the store counts {counted}; "
-                        "give it the topics of the workers that count",
+                        f"this worker would write to {topic}, but the store counts {why}",
                     )
 
     async def _describe(self, _body: bytes) -> Response:

@@ -125,10 +125,21 @@ def read(file: BinaryIO) -> dict[str, Wanted]:
         for name, campaign in parsed.campaigns.items():
             where = f"{source}, campaign {name!r}"
             check_name(name, "a campaign")
-            wanted[name] = _wanted(msgspec.convert(campaign, _Campaign), parsed.format)
+            wanted[name] = _wanted(_converted(campaign), parsed.format)
     except (ValueError, RecursionError, InputError) as error:
         raise InputError(f"{where}: {error}") from None
     return wanted
+
+
+def _converted(campaign: Any) -> _Campaign:
+    """msgspec's errors leave out a dict's keys, so each ad is first checked by itself."""
+    ads = campaign.get("ads") if isinstance(campaign, dict) else None
+    for name, ad in ads.items() if isinstance(ads, dict) else ():
+        try:
+            msgspec.convert(ad, _Ad)
+        except msgspec.ValidationError as error:
+            raise InputError(f"ad {name!r}: {error}") from None
+    return msgspec.convert(campaign, _Campaign)
 
 
 def _wanted(written: _Campaign, file_format: int | None) -> Wanted:

@@ -7,7 +7,7 @@ from consumer.store import Store
 from consumer.views.counts import Counts
 from consumer.views.earnings import can_sell
 
-_OFF = "conversions are off (ADLEVER_CONVERSIONS_TOPIC turns them on)"
+_OFF = "conversions are off (a worker with ADLEVER_CONVERSIONS_TOPIC turns them on)"
 
 
 def lack_of_evidence(store: Store, name: str, campaign: Campaign) -> str | None:

@@ -1,8 +1,11 @@
+import asyncio
 import json
+from unittest.mock import Mock
 
 import pytest
 
-from consumer.api.events import EventReader
+from consumer.api.app import App
+from consumer.api.events import EventReader, Records
 from consumer.api.responses import ApiError
 from consumer.kafka.decoders import decoders
 from consumer.ledger.orders import NO_VALUE
@@ -74,3 +77,13 @@ def test_from_init_to_stats(env, start_worker):
     assert api.post("/v1/events", body, 200) == {key: len(body[key]) for key in body}
     totals = "2 impressions, 1 clicks, rate 50.00%, 3 conversions, value 0.30"
     eventually("the totals", lambda: totals in adlever("stats", "home").stdout)
+
+
+def test_a_store_that_counts_none_yet_asks_for_init():
+    async def report():
+        app = App(Settings.load({}, conversions_topic="sales"), Mock(), Mock())
+        app.counted = Mock(topics_of=lambda kind: ())
+        app._check_counted([Records("conversion", "sales", [b"{}"])])
+
+    with pytest.raises(ApiError, match="counts no conversions; run `adlever init`"):
+        asyncio.run(report())

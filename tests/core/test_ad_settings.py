@@ -99,7 +99,7 @@ def test_a_bad_flag_names_its_cause_and_changes_nothing(adlever, flags, cause):
         ({"end": "+7d"}, "not a date or a time"),
         ({"end": ""}, "not a date or a time"),
         ({"start": "2026-03-02", "end": "2026-03-01"}, "not before its end"),
-        ({"max_clicks": 0}, "max_clicks"),
+        ({"max_clicks": 0}, "ad 'a': Expected `int` >= 1 - at `$.max_clicks`"),
         ({"price": float("nan")}, "price"),
         ({"max_click": 5}, "max_click"),
     ],
