@@ -1,5 +1,6 @@
 """A campaign's edits and repairs, and the changes that were noticed, in plain words."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -39,14 +40,27 @@ def events_of(it: Findings) -> list[Event]:
 
 
 def _of_schedules(it: Findings) -> list[Event]:
+    """Only the starts and ends that were in force at their time, for an ad that was active."""
     names = defaultdict(list)
-    for name, ad in it.record.campaign.ads.items():
-        for verb, given, at_s in (("Started", ad.start, ad.start_s), ("Ended", ad.end, ad.end_s)):
-            if given and at_s < it.span.until_s:
+    for name, ad, since_s, until_s in _versions(it):
+        for verb, at_s in ("Started", ad.start_s), ("Ended", ad.end_s):
+            if ad.state == "active" and since_s < at_s <= until_s:
                 names[int(at_s), verb].append(name)
     return [
         Event(at_s, f"{verb} {listed(ads)} on schedule.") for (at_s, verb), ads in names.items()
     ]
+
+
+def _versions(it: Findings) -> Iterator[tuple[str, Ad, float, float]]:
+    """Each ad's settings as they have been, with the times between which they were."""
+    since_s: dict[str, float] = {}
+    for entry in it.entries.values():
+        for name, change in entry.change.ads.items():
+            if change.before:
+                yield name, change.before, since_s.get(name, -math.inf), entry.at_s
+            since_s[name] = entry.at_s
+    for name, ad in it.record.campaign.ads.items():
+        yield name, ad, since_s.get(name, -math.inf), it.span.until_s
 
 
 def _told(change: Change) -> str:

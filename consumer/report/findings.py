@@ -68,8 +68,10 @@ class Findings:
         """How many clicks and conversions are behind the earnings."""
         if self.goal != "value":
             return self.earnings
-        paid = self.counts.clicks * (self.counts.index.prices > 0)
-        return np.asarray(paid + self.counts.conversions)
+        index, sold = self.counts.index, self.counts.sums.orders
+        sold = sold.where(sold.value > 0)
+        paid_orders, _ = sold.totals(index.rows[sold.tally], len(index.ads))
+        return np.asarray(self.counts.clicks * (index.prices > 0) + paid_orders)
 
     @cached_property
     def contenders(self) -> Indices:

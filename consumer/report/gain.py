@@ -35,8 +35,9 @@ def running(series: Series, index: AdIndex, entries: Iterable[Entry]) -> _Mask:
     for entry in entries:
         later = series.ends_s > entry.at_s
         for ad, change in entry.change.ads.items():
-            if change.after and ad in index.campaign.ads:
-                is_on[index.row_of[ad], later] = change.after.state == "active"
+            if (after := change.after) and ad in index.campaign.ads:
+                is_due = (after.start_s < series.ends_s) & (series.starts_s < after.end_s)
+                is_on[index.row_of[ad], later] = is_due[later] & (after.state == "active")
     has_more = np.logical_or.accumulate(shown[:, ::-1], axis=1)[:, ::-1]
     has_more[index.active] = True
     return np.asarray(shown | np.logical_or.accumulate(shown, axis=1) & has_more & is_on)

@@ -90,6 +90,18 @@ def test_value_is_prices_plus_orders(make_counting, report):
     assert "Which ad is best? “b”" in page
 
 
+def test_orders_with_no_value_are_no_payments(make_counting, report):
+    counting = make_counting(conversions_topic="sales")
+    adlever = Adlever(counting.env | {"ADLEVER_CONVERSIONS_TOPIC": "sales"})
+    adlever("ads", "add", "home", "a", "b")
+    adlever("campaigns", "set", "home", "--goal", "value")
+    for ad in "ab":
+        paid, *free = show(counting, ad, 300, 50, BOT_S)[:40]
+        counting.conversions([conversion(id, ts=BOT_S * 1000) for id in free])
+        counting.conversions([conversion(paid, value=25, ts=BOT_S * 1000)])
+    assert "With 2 payments, choosing now would be a guess." in report(adlever=adlever)
+
+
 def test_bad_input_is_named_and_writes_nothing(adlever, tmp_path):
     adlever("ads", "add", "home", "a")
     page, data = tmp_path / "r.html", tmp_path / "data.csv"
