@@ -92,10 +92,11 @@ def test_the_openapi_document_is_valid_and_every_operation_in_it_exists(api):
 @pytest.mark.slow
 def test_requests_reach_the_metrics(api, worker):
     def totals():
+        """Each is a scrape of its own. `ok` is last, as earlier tests have raised it already."""
         return Counter(
-            ok=metric(worker, "api_requests_total", route="ofrep", status="200"),
             missing=metric(worker, "api_requests_total", route="ofrep", status="404"),
             selections=metric(worker, "selections_total", campaign="tested"),
+            ok=metric(worker, "api_requests_total", route="ofrep", status="200"),
         )
 
     api.post(f"{FLAGS}/tested", {}, 200)

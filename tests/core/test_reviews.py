@@ -4,11 +4,12 @@ import random
 import time
 import tracemalloc
 from collections import Counter
+from unittest.mock import Mock
 
 import pytest
 
 from consumer.campaigns import Campaign
-from consumer.errors import UnavailableError
+from consumer.errors import RedisUnavailableError, UnavailableError
 from consumer.partitions import Position
 from producer_sim.stack import RedisServer
 from tests.core.counting import Counting, click, impression
@@ -114,7 +115,8 @@ def test_a_hold_holds_from_a_workers_first_request_and_ends_with_no_read(
 ):
     worker = Serving(counting)
     assert Counter(each["ad"] for (each,) in worker.select(200))["Spring sale"] < 15
-    monkeypatch.setattr(counting.store.server, "holding", None)
+    down = Mock(side_effect=RedisUnavailableError("down"))
+    monkeypatch.setattr(counting.store.server, "holding", down)
     worker.reviewer.holds = {}
     worker.refresher.step()
     assert Counter(each["ad"] for (each,) in worker.select(200))["Spring sale"] > 150
