@@ -13,17 +13,19 @@ import structlog
 from consumer.errors import HaltError, UnavailableError
 from consumer.metrics.recorder import Recorder
 from consumer.records import Record
-from consumer.serve.cache import LARGE, Cache
-from consumer.serve.lane import Job, Lane, Loaded, Outcome
+from consumer.serve.cache import LARGE, Cache, Entry
+from consumer.serve.lane import Job, Lane, Outcome, Waiter
 from consumer.serve.timetable import Timetable
 from consumer.store import Store
 from consumer.store.reviews import Holds
+from consumer.views.goal_notes import lack_of_evidence
 from consumer.views.reader import Reader
 from consumer.views.sums import Sums
 
 log = structlog.get_logger()
 
 Records = Mapping[str, Record]
+Awaited = dict[str, list[Waiter]]
 
 
 class Builder:
@@ -47,26 +49,33 @@ class Builder:
         """Whether the campaign is in memory, or on its way there."""
         return name in self._entries or name in self._lanes
 
-    def refresh(self, read: Records, known: Records, awaited: dict[str, list[Loaded]]) -> None:
+    @property
+    def busy_lanes(self) -> int:
+        return sum(lane.busy for lane in self._lanes.values())
+
+    def refresh(self, read: Records, known: Records, awaited: Awaited) -> None:
         """The records were just `read`, or are `known`. A lane takes its own out of `awaited`."""
         started_s, small = time.monotonic(), {}
-        for name, record in {**read, **known}.items():
-            if lane := self._lane_of(name, record):
-                self._put_in_force(name, record)
-                self._timetable.mark_read(name, started_s, with_record=name in read)
-                lane.ask(Job(record, self._holds.get(name, {}), awaited.pop(name, [])))
+        for name, record in {**known, **read}.items():
+            if self._needs_lane(name, record):
+                self._hand_over(name, record, awaited.pop(name, []), is_read=name in read)
             else:
                 small[name] = record
         for name, sums in self._sums(small).items():
+            if len(sums.names) > LARGE:
+                self._hand_over(name, small[name], awaited.pop(name, []), is_read=name in read)
+                continue
             with self._containing(name):
                 self._remake(name, small[name], sums)
                 self._timetable.mark_read(name, started_s, with_record=name in read)
-                self._timetable.mark_made(self._entries[name])
+                self._note_made(self._entries[name])
 
     def apply_holds(self, holds: Mapping[str, Holds]) -> None:
         before, self._holds = self._holds, holds
         for name in () if before is holds else {*before, *holds} & self._entries.keys():
-            self._put_in_force(name, self._entries[name].record)
+            self._put_in_force(name, (entry := self._entries[name]).record)
+            if entry.snapshot.counts.is_provisional:
+                self._timetable.mark_stale([name])
 
     def trim(self) -> None:
         self._cache.trim()
@@ -99,10 +108,22 @@ class Builder:
                 edited = self._cache.provisional(entry.snapshot, record, self._holds.get(name, {}))
                 if edited is not entry.snapshot:
                     self._cache.put(edited)
-                    self._timetable.mark_stale([name])
 
-    def _lane_of(self, name: str, record: Record) -> Lane | None:
-        """One with features may be large until it has been read, and a reset empties any."""
+    def _note_made(self, entry: Entry) -> None:
+        self._timetable.mark_made(entry)
+        name, campaign = entry.snapshot.name, entry.record.campaign
+        is_unfed = entry.snapshot.counts.goal == "clicks" != campaign.rules.goal
+        if not is_unfed:
+            entry.is_warned = False
+        elif not entry.is_warned and (lack := lack_of_evidence(self._store, name, campaign)):
+            entry.is_warned = True
+            log.warning(lack)
+
+    def _needs_lane(self, name: str, record: Record) -> bool:
+        """One with features may be large until it has been read, and a reset empties any.
+
+        Drops a lane that is of no more use, and with it the outcomes that are to come.
+        """
         entry, lane = self._entries.get(name), self._lanes.pop(name, None)
         if entry is None:
             may_be_large = bool(record.campaign.rules.features)
@@ -110,9 +131,19 @@ class Builder:
             may_be_large, lane = False, None
         else:
             may_be_large = entry.is_large
-        if may_be_large or len(record.campaign.ads) > LARGE or (lane and lane.busy):
-            self._lanes[name] = lane or Lane(name, self._store, self._cache, self._hear_of)
-        return self._lanes.get(name)
+        needed = may_be_large or len(record.campaign.ads) > LARGE or bool(lane and lane.busy)
+        if needed and lane:
+            self._lanes[name] = lane
+        return needed
+
+    def _hand_over(
+        self, name: str, record: Record, awaited: list[Waiter], *, is_read: bool
+    ) -> None:
+        if name not in self._lanes:
+            self._lanes[name] = Lane(name, self._store, self._cache, self._hear_of)
+        self._timetable.mark_handed_over(name, with_record=is_read)
+        self._put_in_force(name, record)
+        self._lanes[name].ask(Job(record, self._holds.get(name, {}), awaited))
 
     def _hear_of(self, lane: Lane, outcome: Outcome) -> None:
         self._post(lambda: self._take_over(lane, outcome))
@@ -122,17 +153,19 @@ class Builder:
         name, (job, made, spent_s) = lane.name, outcome
         with self._containing(name):
             if isinstance(made, Exception):
+                if entry := self._entries.get(name):
+                    entry.spent_s = spent_s
                 raise made
             if self._lanes.get(name) is lane:
                 is_first = name not in self._entries
                 made = self._cache.provisional(made, lane.record, self._holds.get(name, {}))
                 (entry := self._cache.put(made)).spent_s = spent_s
-                self._timetable.mark_made(entry)
                 if is_first or made.counts.is_provisional:
                     self._timetable.mark_stale([name])
                 self._recorder.reached("redis")
-        for loaded in job.awaited:
-            loaded()
+                self._note_made(entry)
+        for waiter in job.awaited + (lane.take_unfresh() if name in self._entries else []):
+            waiter.loaded()
         lane.go_on()
 
     @contextmanager

@@ -33,6 +33,8 @@ class Entry:
     """The processor time that its last refresh took."""
     recheck_s: float = -math.inf
     """When the campaign's record is next to be read."""
+    is_warned: bool = False
+    """Whether the log has said that its goal can get no evidence."""
 
     @property
     def record(self) -> Record:

@@ -36,6 +36,7 @@ ERROR_CODES = (
     "expired",
     "shed",
 )
+_UNREAD = "the worker cannot read Redis, or is still reading this campaign"
 _LEAST_DEADLINE_MS = 1e11
 _BUSY_SHARE = 0.1
 """Of a core. It is low, as an unchecked refresher keeps this thread from using much more."""
@@ -146,7 +147,7 @@ class Dispatcher(Generic[_To]):
             self._loading_size += size
             until_s = received_s + _patience_s(request, has_snapshot=bool(entry))
             heappush(self._loading, (until_s, id(ticket), ticket))
-            self._refresher.load(name, partial(self._on_loaded, ticket))
+            self._refresher.load(name, partial(self._on_loaded, ticket), fresh=request.fresh)
         else:
             self._enqueue(ticket)
         return None
@@ -243,7 +244,7 @@ class Dispatcher(Generic[_To]):
                 continue
             try:
                 if entry is None:
-                    raise SelectionError("unavailable", "the worker cannot read Redis")
+                    raise SelectionError("unavailable", _UNREAD)
                 snapshot = entry.selector.current()
                 if (own := snapshot.for_request(ticket.request)) is None:
                     queue.unbegun.append(_Task(self._first_seen(snapshot, ticket), [ticket]))

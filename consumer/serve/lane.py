@@ -15,13 +15,20 @@ from consumer.views.reader import Reader
 Loaded = Callable[[], None]
 """Called on the refresher's thread, when a campaign has been read or could not be."""
 
-_AT_ONCE = threading.BoundedSemaphore(8)
+AT_ONCE = 8
+_TURNS = threading.BoundedSemaphore(AT_ONCE)
+
+
+class Waiter(NamedTuple):
+    loaded: Loaded
+    fresh: bool
+    """Whether it needs a read that begins after it came. Otherwise any snapshot will do."""
 
 
 class Job(NamedTuple):
     record: Record
     holds: Mapping[str, Hold]
-    awaited: list[Loaded]
+    awaited: list[Waiter]
 
 
 class Outcome(NamedTuple):
@@ -53,16 +60,26 @@ class Lane:
         if not self.busy:
             self.go_on()
 
+    def take_unfresh(self) -> list[Waiter]:
+        """Those of the next job that any snapshot will do for."""
+        if (job := self._next) is None:
+            return []
+        self._next = job._replace(awaited=[each for each in job.awaited if each.fresh])
+        return [each for each in job.awaited if not each.fresh]
+
     def go_on(self) -> None:
         """Call it after each outcome."""
         job, self._next = self._next, None
         self.busy = job is not None
         if job:
-            threading.Thread(target=self._run, args=(job,), name="lane", daemon=True).start()
+            try:
+                threading.Thread(target=self._run, args=(job,), name="lane", daemon=True).start()
+            except RuntimeError as error:
+                self._done(self, Outcome(job, error, 0))
 
     def _run(self, job: Job) -> None:
         made: Snapshot | Exception
-        with _AT_ONCE:
+        with _TURNS:
             try:
                 self._reader.recheck_layout()
                 sums = self._reader.sums({self.name: job.record})[self.name]

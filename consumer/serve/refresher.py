@@ -17,9 +17,9 @@ from consumer.errors import HaltError, UnavailableError
 from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
 from consumer.records import Record, is_same
-from consumer.serve.builder import Builder
+from consumer.serve.builder import Awaited, Builder
 from consumer.serve.cache import Cache
-from consumer.serve.lane import Loaded
+from consumer.serve.lane import AT_ONCE, Loaded, Waiter
 from consumer.serve.timetable import RETRY_S, Timetable
 from consumer.store import Store
 from consumer.store.reviews import Holds
@@ -44,16 +44,16 @@ class Refresher:
         self._inbox: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._timetable = Timetable(self.entries)
         self._builder = Builder(store, recorder, self._cache, self._timetable, self._inbox.put)
-        self._awaited: dict[str, list[Loaded]] = {}
+        self._awaited: Awaited = {}
         self._edited: set[str] = set()
         self._missed_news = False
         self._unloaded: set[str] = set()
         """Campaigns to read before anyone asks, so that they can be served if Redis goes down."""
         self._rested_s = self._retry_s = self._tend_s = -math.inf
 
-    def load(self, name: str, loaded: Loaded) -> None:
-        """Read the campaign, as it is at some moment after this call."""
-        self._inbox.put(lambda: self._awaited.setdefault(name, []).append(loaded))
+    def load(self, name: str, loaded: Loaded, *, fresh: bool = True) -> None:
+        """Read the campaign: if `fresh`, as it is at some moment after this call."""
+        self._inbox.put(lambda: self._awaited.setdefault(name, []).append(Waiter(loaded, fresh)))
 
     def counted(self, names: Collection[str]) -> None:
         self._inbox.put(lambda: self._timetable.mark_stale(names))
@@ -88,8 +88,8 @@ class Refresher:
                 if time.monotonic() >= self._retry_s:
                     self._do_what_is_urgent(awaited)
             finally:
-                for loaded in (each for own in awaited.values() for each in own):
-                    loaded()
+                for waiter in (each for own in awaited.values() for each in own):
+                    waiter.loaded()
             if time.monotonic() >= max(self._retry_s, self._rested_s):
                 self._do_what_can_wait()
         except (UnavailableError, HaltError) as error:
@@ -99,7 +99,7 @@ class Refresher:
     def _idle_s(self) -> float:
         if self._awaited:
             return 0
-        next_s = -math.inf if self._unloaded else self._timetable.next_s
+        next_s = -math.inf if self._room_ahead() else self._timetable.next_s
         next_s = -math.inf if self._edited or self._missed_news else max(next_s, self._rested_s)
         return max(0, min(max(next_s, self._retry_s), self._tend_s) - time.monotonic())
 
@@ -111,7 +111,7 @@ class Refresher:
         for _ in range(self._inbox.qsize()):
             self._inbox.get()()
 
-    def _do_what_is_urgent(self, awaited: dict[str, list[Loaded]]) -> None:
+    def _do_what_is_urgent(self, awaited: Awaited) -> None:
         self._builder.apply_holds(self._holds())
         if self._missed_news:
             records = self._records()
@@ -136,9 +136,14 @@ class Refresher:
             cost_s = (time.thread_time() - started_s) / self._timetable.cpu_share
             self._rested_s = max(self._rested_s, now_s - _BURST_S) + cost_s
 
+    def _room_ahead(self) -> int:
+        """How many to read ahead now. Half of the lanes' turns are left to those in demand."""
+        return max(0, AT_ONCE // 2 - self._builder.busy_lanes) if self._unloaded else 0
+
     def _to_load_ahead(self) -> dict[str, Record]:
-        names = [*islice(self._unloaded, 5)]
-        records = self._records(names) if self._cache.is_roomy else {}
+        names = [*islice(self._unloaded, self._room_ahead())]
+        absent = [name for name in names if not self._builder.has(name)]
+        records = self._records(absent) if self._cache.is_roomy else {}
         self._unloaded.difference_update(names)
         return {name: record for name, record in records.items() if record.campaign.ads}
 

@@ -29,9 +29,11 @@ class Timetable:
         self._entries = entries
         self._stale_s: dict[str, float] = {}
         """Since when each snapshot that is out of date has been so."""
+        self._awaiting_lane_s: dict[str, float] = {}
+        """The same, for those that a lane is reading. They are not due again for that."""
         self._due: list[tuple[float, str]] = []
         """A heap of when to read those. It may name one twice, or one that is no longer stale."""
-        self._large_in_use = 1
+        self._large_at_work = 1
 
     @property
     def cpu_share(self) -> float:
@@ -64,9 +66,16 @@ class Timetable:
                 half_life_s = entry.record.campaign.rules.half_life_ms / 1000 or math.inf
                 entry.recheck_s = at_s + min(_RECHECK_S, half_life_s / _RECHECKS_A_HALF_LIFE)
 
+    def mark_handed_over(self, name: str, *, with_record: bool) -> None:
+        """A lane is to read it. Its counts stay old until `mark_made`."""
+        now_s = time.monotonic()
+        self._awaiting_lane_s.setdefault(name, self._stale_s.get(name, now_s))
+        self.mark_read(name, now_s, with_record=with_record)
+
     def mark_made(self, entry: Entry) -> None:
+        self._awaiting_lane_s.pop(entry.snapshot.name, None)
         counts = entry.snapshot.counts
-        if counts.fit and counts.fit.is_behind(counts.sums):
+        if (fit := counts.needed_fit) and fit.is_behind(counts.sums):
             entry.recheck_s = min(entry.recheck_s, entry.read_s + _REFIT_S)
 
     def mark_failed(self, name: str) -> None:
@@ -78,16 +87,18 @@ class Timetable:
         """Go by which campaigns are in use now. Returns how stale the counts of any have been."""
         now_s, entries = time.monotonic(), self._entries
         used = {name: each for name, each in entries.items() if now_s < each.used_s + _LATELY_S}
-        self._large_in_use = max(1, sum(each.is_large for each in used.values()))
         self.mark_stale(name for name, entry in used.items() if now_s >= entry.recheck_s)
         self._stale_s = {name: at_s for name, at_s in self._stale_s.items() if name in entries}
+        self._awaiting_lane_s = {n: s for n, s in self._awaiting_lane_s.items() if n in entries}
+        old_since_s = self._stale_s | self._awaiting_lane_s
+        at_work = used.keys() | old_since_s.keys()
+        self._large_at_work = max(1, sum(entries[name].is_large for name in at_work))
         self._due = sorted((self._due_s(entries[name], now_s), name) for name in self._stale_s)
-        stale = used.keys() & self._stale_s
-        return max([0, *(used[name].used_s - self._stale_s[name] for name in stale)])
+        return max([0, *(used[n].used_s - old_since_s[n] for n in used.keys() & old_since_s)])
 
     def _due_s(self, entry: Entry, now_s: float) -> float:
         period_s = _PERIOD_S if now_s < entry.used_s + _LATELY_S else _UNUSED_PERIOD_S
         cost_s = entry.spent_s / self.cpu_share
         if entry.is_large:
-            return entry.read_s + max(period_s, cost_s * self._large_in_use)
+            return entry.read_s + max(period_s, cost_s * self._large_at_work)
         return entry.read_s + max(period_s, cost_s + min(cost_s, _LEFT_FOR_OTHERS_S))

@@ -116,10 +116,16 @@ class Counts:
         self.latest_fit = fit
         return fit
 
+    @property
+    def needed_fit(self) -> Fit | None:
+        """The fit if the odds go by it. Once they are worked out, this costs nothing."""
+        return self._fit_in_use if self.goal == "clicks" else self.fit
+
     def edited(self, record: Record, now_s: float, holds: Mapping[str, Hold]) -> "Counts":
         """Return the same counts under another record, without fitting anything again."""
         other = Counts(record, self.sums, now_s, self.index, holds)
-        other.fit, other.is_provisional = self.fit and self.fit.for_ads(other.index), True
+        fit = self.needed_fit
+        other.fit, other.is_provisional = fit and fit.for_ads(other.index), True
         return other
 
     def segments(self, last: Segments | None = None) -> Segments:

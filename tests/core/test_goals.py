@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 import pytest
+from structlog.testing import capture_logs
 
 from consumer.campaigns import Campaign, Rules
 from consumer.cli.figures import figures_under
@@ -18,6 +19,7 @@ from consumer.wire import ids
 from consumer.wire.selections import Request
 from tests.core.counting import click, conversion, impression
 from tests.core.past import DAY_S, HOUR_S, show
+from tests.core.test_requests import Serving
 
 _numbers = count()
 
@@ -257,6 +259,15 @@ class TestWithConversionsOff:
         ]
         assert gauges(counting)["adlever_goal_without_evidence", "home", goal] == 1
         assert by_ad(adlever, "share")["bait"] > 0.99
+
+    def test_a_worker_says_so_once(self, counting, home):
+        serving = Serving(counting)
+        for goal, warnings in ("value", 1), ("clicks", 0), ("conversions", 1):
+            home("--goal", goal)
+            with capture_logs() as logs:
+                for _ in range(3):
+                    serving.ask(fresh=True)
+            assert sum("can get no evidence" in each["event"] for each in logs) == warnings
 
     def test_prices_are_evidence_enough(self, counting, adlever, home):
         counting.store.catalog.edit(

@@ -1,16 +1,23 @@
 """A large campaign is read and fitted apart, so that neither its edits nor others wait for that."""
 
+import math
 import threading
+import time
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
 
 from consumer.campaigns import Campaign, Rules
-from consumer.serve import cache
+from consumer.metrics import catalogue
+from consumer.serve import cache, timetable
 from consumer.store import resets
 from consumer.views import counts
 from tests.core.counting import click, impression
 from tests.core.test_contexts_served import ADS, DESKTOP, PHONE, serving_of, stated
+from tests.core.test_requests import Serving
+from tests.core.visitors import add_cells, list_campaign, tastes
 from tests.faults.waiting import eventually
 
 
@@ -119,3 +126,115 @@ def test_a_fit_that_fails_is_tried_again(serving):
 
     eventually("the count", has_the_count)
     assert serving.fits.error is None
+
+
+def step_until(serving, what, condition):
+    eventually(what, lambda: serving.refresher.step(0.01) or condition())
+
+
+def test_counts_are_old_for_as_long_as_their_fit_takes(serving, monkeypatch):
+    now_s = time.monotonic() + 10
+    monkeypatch.setattr(timetable, "time", SimpleNamespace(monotonic=lambda: now_s))
+    serving.refresher.entries["home"].used_s = now_s
+
+    def age_s():
+        return serving.recorder.take().gauges.get((catalogue.COUNTS_AGE.name, ()), math.nan)
+
+    step_until(serving, "the gauge", lambda: age_s() >= 10)
+    serving.fits.allowed.release(100)
+    step_until(serving, "its fall", lambda: age_s() == 0)
+
+
+def test_an_edit_that_waits_for_its_fit_is_not_taken_back(serving, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(cache.Cache, "provisional", Mock(side_effect=MemoryError))
+        serving.edit(lambda campaign: campaign.with_state("a", "paused"))
+    entry = serving.refresher.entries["home"]
+    asked = Mock(wraps=serving.refresher._builder._lanes["home"].ask)
+    serving.refresher._builder._lanes["home"].ask = asked
+    serving.refresher.counted(["home"])
+    step_until(serving, "the next job", lambda: asked.called)
+    assert asked.call_args.args[0].record.campaign.ads["a"].state == "paused"
+    assert "a" not in entry.snapshot.counts.index.active_ads
+
+
+def test_a_thread_that_cannot_start_does_not_end_the_lane(serving, monkeypatch):
+    serving.fits.allowed.release(100)
+    assert is_settled(serving)
+    step_until(serving, "rest", lambda: not serving.refresher._builder._lanes["home"].busy)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError))
+        serving.edit(lambda campaign: campaign.with_state("a", "paused"))
+    entry = serving.refresher.entries["home"]
+    step_until(serving, "a fit", lambda: not entry.snapshot.counts.is_provisional)
+
+
+class TestFirstReads:
+    @pytest.fixture
+    def fits(self, monkeypatch):
+        fits = Fits(monkeypatch, "Segments")
+        yield fits
+        fits.allowed.release(100)
+        assert not fits.timed_out
+
+    def test_reading_ahead_leaves_room_for_a_first_request(self, counting, fits):
+        for number in range(12):
+            list_campaign(counting, ADS, f"slow {number}")
+        serving = Serving(counting)
+        serving.refresh()
+        for _ in range(20):
+            serving.refresher.step(0.01)
+        step_until(serving, "a rest", lambda: serving.refresher._idle_s() > 0)
+        list_campaign(counting, "xy", "quick")
+        serving.refresher.load("quick", list)
+        step_until(serving, "the quick one", lambda: "quick" in serving.refresher.entries)
+        fits.allowed.release(100)
+        step_until(serving, "the others", lambda: len(serving.refresher.entries) == 13)
+
+    def test_only_a_fresh_request_waits_for_a_second_fit(self, counting, fits):
+        list_campaign(counting, ADS)
+        serving, loaded = Serving(counting), []
+        serving.refresh()
+        step_until(serving, "a fit", lambda: fits.begun.acquire(False))
+        add_cells(counting, tastes(ADS))
+        serving.refresher.load("home", lambda: loaded.append("fresh"))
+        serving.refresher.load("home", lambda: loaded.append("plain"), fresh=False)
+        serving.refresher.step()
+        fits.allowed.release()
+        step_until(serving, "the second", lambda: fits.begun.acquire(False))
+        assert loaded == ["plain"]
+        fits.allowed.release()
+        step_until(serving, "its end", lambda: loaded == ["plain", "fresh"])
+
+    @pytest.mark.parametrize(
+        "rules", [Rules("adaptive"), Rules("thompson", goal="conversions")], ids=["used", "unused"]
+    )
+    def test_unlisted_ads_are_never_fitted_on_the_refreshers_thread(
+        self, counting, monkeypatch, rules
+    ):
+        threads, fitted = set(), counts.fitted
+
+        def noting(*arguments):
+            threads.add(threading.current_thread())
+            return fitted(*arguments)
+
+        monkeypatch.setattr(counts, "fitted", noting)
+        counting.store.catalog.edit("home", lambda _: Campaign(rules))
+        add_cells(counting, [(f"ad {n}", {}, 10, 1) for n in range(cache.LARGE + 1)])
+        serving = Serving(counting)
+        assert is_settled(serving)
+        serving.edit(lambda campaign: campaign.with_ads("a"))
+        assert is_settled(serving)
+        assert threading.current_thread() not in threads
+
+
+def test_large_campaigns_that_nobody_asks_for_share_the_processor_too():
+    now_s = time.monotonic()
+    entries = {
+        name: SimpleNamespace(is_large=True, used_s=-math.inf, read_s=now_s, spent_s=1)
+        for name in "abcde"
+    }
+    plan = timetable.Timetable(entries)
+    plan.mark_stale(entries)
+    plan.plan_anew()
+    assert len(entries) / (plan.next_s - now_s) == pytest.approx(plan.cpu_share)
