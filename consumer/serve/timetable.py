@@ -13,6 +13,8 @@ _LEFT_FOR_OTHERS_S = 0.1
 """After a campaign, as much of that share as it took is left to the others, up to this."""
 _PERIOD_S, _UNUSED_PERIOD_S = 0.02, 1.0
 """A campaign that keeps changing is read this often, by whether it was lately asked for."""
+_LARGE_PERIOD_S = 0.35
+"""A large campaign takes up to the idle share to be read this often, however busy the worker is."""
 _LATELY_S = 15.0
 _RECHECK_S = 5.0
 """One in use is read this often even unannounced, since nothing announces an emptied Redis."""
@@ -100,5 +102,6 @@ class Timetable:
         period_s = _PERIOD_S if now_s < entry.used_s + _LATELY_S else _UNUSED_PERIOD_S
         cost_s = entry.spent_s / self.cpu_share
         if entry.is_large:
+            cost_s = max(min(cost_s, _LARGE_PERIOD_S), entry.spent_s / _CPU_SHARE)
             return entry.read_s + max(period_s, cost_s * self._large_at_work)
         return entry.read_s + max(period_s, cost_s + min(cost_s, _LEFT_FOR_OTHERS_S))

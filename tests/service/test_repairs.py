@@ -17,6 +17,7 @@ def test_each_repair_and_its_undo_is_in_force_within_a_second(redis_server, star
     counting = cleanup.enter_context(Counting(redis_server))
     adlever = Adlever(counting.env)
     adlever("ads", "add", "home", "a", "b")
+    adlever("campaigns", "set", "home", "--policy", "thompson")
     show(counting, "a", 500, 10, BOT_S - 1)
     show(counting, "a", 500, 500, BOT_S)
     show(counting, "b", 500, 100)
