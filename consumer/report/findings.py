@@ -136,6 +136,13 @@ class Findings:
         return bool(is_forgotten and not self.changed_s[row] < self.span.until_s - DAY_S)
 
     @property
+    def _leads_over_all_time(self) -> bool:
+        """By three standard errors of its own rate, with nothing set aside."""
+        rates, row = self.earnings / np.maximum(self.counts.impressions, 1), self.leader
+        rivals = rates[self.contenders[self.contenders != row]].max(initial=0)
+        return bool(rates[row] * (1 - 3 / np.sqrt(self.rewards[row] + 1)) > rivals)
+
+    @property
     def sales(self) -> Sales | None:
         """None where orders play no part."""
         fit = self.counts.fit
@@ -147,6 +154,7 @@ class Findings:
             self.rewards[self.contenders].any()
             and self.verdict.is_proven
             and self.side_by_side.confirms_leader
+            and (self._leads_over_all_time or not self.is_lead_a_streak)
             and not (
                 self.is_leader_in_doubt or self.may_be_divided or self.divided_by or self.upset
             )

@@ -126,10 +126,11 @@ def test_a_collapse_that_long_periods_hide_makes_no_winner():
         assert stop != "Yes" or lead.startswith("“b”")
 
 
-def test_a_lucky_streak_among_many_ads_is_no_lead():
+@pytest.mark.parametrize("clicks", [262, 280, 400])
+def test_a_lucky_streak_among_many_ads_is_no_lead(clicks):
     ads = [f"ad {number}" for number in range(100)]
     site = Site(ads, 3, policy="uniform").play(0.02, 10**6, 60, HOUR_S)
-    site.add(np.full(100, 10**4), [262, *[200] * 99], HOUR_S)
+    site.add(np.full(100, 10**4), [clicks, *[200] * 99], HOUR_S)
     assert site.findings().is_lead_a_streak
     assert said(site)[::2] == ("No ad is clearly ahead", "Not yet")
 
