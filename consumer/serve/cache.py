@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from consumer.policies.holds import Hold
 from consumer.records import Record, is_same
@@ -87,6 +87,14 @@ class Cache:
         if not edited:
             snapshot.warm_up_like(last)
         return snapshot
+
+    def unfitted(
+        self, name: str, record: Record, sums: Sums, holds: Mapping[str, Hold]
+    ) -> Snapshot:
+        """Return a provisional snapshot that goes by totals alone, whatever the time or visitor."""
+        counts = Counts(record, replace(sums, past=None), time.time(), holds=holds)
+        counts.is_provisional = True
+        return snapshot_of(name, counts, self._budget, refit=False)
 
     def provisional(self, last: Snapshot, record: Record, holds: Mapping[str, Hold]) -> Snapshot:
         """Put an edit in force with the counts and the fits of `last`, which is quick."""

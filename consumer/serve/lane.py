@@ -16,6 +16,8 @@ Loaded = Callable[[], None]
 """Called on the refresher's thread, when a campaign has been read or could not be."""
 
 AT_ONCE = 8
+_SLOW_FIRST_FIT = 25_000
+"""With more tallies, requests are answered from the totals until the first fit is done."""
 _TURNS = threading.BoundedSemaphore(AT_ONCE)
 
 
@@ -81,10 +83,14 @@ class Lane:
         made: Snapshot | Exception
         with _TURNS:
             try:
-                self._reader.recheck_layout()
-                sums = self._reader.sums({self.name: job.record})[self.name]
-                made = self._cache.made(self.name, job.record, sums, job.holds, self._last)
-                self._last = made
+                made = self._last = self._make(job)
             except Exception as error:
                 made = error
         self._done(self, Outcome(job, made, time.thread_time()))
+
+    def _make(self, job: Job) -> Snapshot:
+        self._reader.recheck_layout()
+        sums = self._reader.sums({self.name: job.record})[self.name]
+        if self._last is None and len(sums.names) > _SLOW_FIRST_FIT:
+            return self._cache.unfitted(self.name, job.record, sums, job.holds)
+        return self._cache.made(self.name, job.record, sums, job.holds, self._last)

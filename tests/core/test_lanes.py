@@ -238,3 +238,19 @@ def test_large_campaigns_that_nobody_asks_for_share_the_processor_too():
     plan.mark_stale(entries)
     plan.plan_anew()
     assert len(entries) / (plan.next_s - now_s) == pytest.approx(plan.cpu_share)
+
+
+def test_a_huge_campaign_is_served_from_its_totals_until_its_first_fit(counting, monkeypatch):
+    monkeypatch.setattr(cache, "LARGE", 10)
+    monkeypatch.setattr("consumer.serve.lane._SLOW_FIRST_FIT", 10)
+    fits = Fits(monkeypatch, "Segments")
+    serving = serving_of(counting)
+    assert stated(serving, context=PHONE) == pytest.approx(dict.fromkeys("abcd", 0.25), abs=0.01)
+    fits.allowed.release(100)
+
+    def knows_phones():
+        serving.refresher.step(0.01)
+        return stated(serving, context=PHONE).keys() == {"a", "b"}
+
+    eventually("the first fit", knows_phones)
+    assert not fits.timed_out
