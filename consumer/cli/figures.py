@@ -90,6 +90,7 @@ def _figures(
             past=live.past._replace(parts=parts) if live.past else Past(parts, [], now_s),
             order_delays=live.order_delays,
             orders_read_until_s=live.orders_read_until_s,
+            order_window_s=live.order_window_s,
         )
     counts = Counts(record, sums, now_s, holds=holds)
     lines = [AdFigures(each.impressions, each.clicks, each.share) for each in standings(counts)]

@@ -92,6 +92,7 @@ def sales_fitted(index: AdIndex, sums: Sums, clicks: Clicks, until_s: float) -> 
         sums.order_delays,
         delays.kept_since_s(until_s),
         until_s,
+        sums.order_window_s,
     )
     # An order fades as the clicks of its period have.
     left = faded.sum(axis=0) / np.maximum(clicked.sum(axis=0), 1)

@@ -55,7 +55,7 @@ class Reader:
         self._kept_sums: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
         self._last_counts: dict[str, Counts] = {}
-        self._sales, self._conversions_on = Sales(), False
+        self._sales, self._conversions_on, self._order_window_s = Sales(), False, math.inf
         self._turned_on_s = 0
         self._watermarks_s: dict[str, tuple[int, float]] = {}
         """By kind of event: the last that was read, and when to read it again."""
@@ -135,6 +135,7 @@ class Reader:
             self._conversions_on = bool(layout and layout.conversions_topic)
             self._turned_on_s = self._store.conversions_since_s() if self._conversions_on else 0
             self._window_s = layout.window_ms / 1000 if layout else math.inf
+            self._order_window_s = (layout.conversion_window_ms / 1000 if layout else 0) or math.inf
             if shards != [ledger.shard for ledger in self._ledgers]:
                 self._ledgers = [(Ledger if s.generation else Format1Ledger)(s) for s in shards]
             settled = shards and shards[0].generation
@@ -158,7 +159,8 @@ class Reader:
             parts += [(at, _totals(own, book)) for at, _, _, own, book in books_of(sets)]
         sums = self._sales.added_to(_joined(names, parts, lens, now_s), name, record, sets)
         if self._conversions_on:
-            sums = replace(sums, orders_read_until_s=self._read_until_s("conversion", now_s))
+            until_s = self._read_until_s("conversion", now_s)
+            sums = replace(sums, orders_read_until_s=until_s, order_window_s=self._order_window_s)
         if self._needs_past(record):
             since_s = orders_since_s(sums.orders, self._turned_on_s, self._window_s, now_s)
             lens = lens._replace(orders_since_s=since_s)

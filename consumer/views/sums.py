@@ -39,6 +39,8 @@ class Sums:
     """Conversions by bucket of delay from their impression: see ledger/delays.py."""
     orders_read_until_s: float | None = None
     """Conversions that came later may still be waiting in Kafka. None if conversions are off."""
+    order_window_s: float = np.inf
+    """No conversion is credited later than this after its impression."""
 
     def same_counts(self, other: "Sums") -> bool:
         return (

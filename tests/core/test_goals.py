@@ -12,6 +12,7 @@ from consumer.campaigns import Campaign, Rules
 from consumer.cli.figures import figures_under
 from consumer.doctor import goals
 from consumer.metrics.stored import stored_samples
+from consumer.policies.sales import weighed_sales
 from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Dice
 from consumer.views.reader import Reader
@@ -109,11 +110,28 @@ def test_late_orders_do_not_starve_a_new_ad(counting, adlever, home, policy):
     assert previewed.ads["gem"].share == pytest.approx(share, abs=0.01)
 
 
+def test_no_order_is_awaited_past_the_conversion_window(counting, home, monkeypatch):
+    windows_s = []
+
+    def spy(timeline, *more, **flags):
+        windows_s.append(timeline.window_s)
+        return weighed_sales(timeline, *more, **flags)
+
+    monkeypatch.setattr("consumer.views.earnings.weighed_sales", spy)
+    home("--goal", "value")
+    sell(counting, "bait", 100, 20, [50] * 5)
+    record = counting.store.catalog.record("home")
+    figures_under(counting.store, "home", record, record)
+    selected(counting, 1)
+    assert set(windows_s) == {7 * DAY_S}
+
+
 def test_a_half_life_fades_orders(counting, adlever, home):
+    """The reversal could be chance, so the time model alone forgets nothing."""
     sell(counting, "bait", 1000, 200, [50] * 120, 3 * DAY_S)
-    sell(counting, "gem", 1000, 200, [50] * 60, 3 * DAY_S)
-    sell(counting, "bait", 200, 40, [50] * 12)
-    sell(counting, "gem", 200, 40, [50] * 18)
+    sell(counting, "gem", 1000, 200, [50] * 80, 3 * DAY_S)
+    sell(counting, "bait", 200, 40, [50] * 14)
+    sell(counting, "gem", 200, 40, [50] * 19)
     caught_up(counting)
     home("--policy", "thompson", "--goal", "value")
     assert by_ad(adlever, "share")["bait"] > 0.9
