@@ -60,13 +60,13 @@ def _tilt(expected: FloatArray, orders: FloatArray, log_click_rates: FloatArray)
 
     Where an ad wins its clicks with a promise that the page does not keep, they are worth less.
     """
-    say = expected / (1 + expected * _UNEXPLAINED) + 1e-9
+    weight = expected / (1 + expected * _UNEXPLAINED) + 1e-9
     across, up = (
-        each - total(say * each) / total(say)
+        each - total(weight * each) / total(weight)
         for each in (log_click_rates, np.log((orders + 0.5) / (expected + 0.5)))
     )
-    slope = (total(say * across * up) + _SLOPE / _SLOPE_DOUBT) / (
-        total(say * across * across) + 1 / _SLOPE_DOUBT
+    slope = (total(weight * across * up) + _SLOPE / _SLOPE_DOUBT) / (
+        total(weight * across * across) + 1 / _SLOPE_DOUBT
     )
     tilt: FloatArray = np.exp(np.clip(slope, _STEEPEST, 0) * across)
     return tilt

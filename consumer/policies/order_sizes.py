@@ -67,21 +67,28 @@ def mean_orders(orders: FloatArray, value: FloatArray, guess: FloatArray) -> Siz
 def _flukes(orders: FloatArray, logs: FloatArray) -> NDArray[np.bool_]:
     """Mark the orders that are far above their ad's median and its third largest.
 
-    An ad with too few orders to have those is measured against the campaign's median.
+    An ad with too few orders to have those is measured against the campaign's median. Two large
+    orders confirm each other, so its second largest serves instead where that is larger.
     """
     pooled = orders.sum(axis=-2, keepdims=True)
     pooled_logs = (orders * logs).sum(axis=-2, keepdims=True) / np.maximum(pooled, _TINY)
     count = orders.sum(axis=-1)
     has_own = count > _FLUKES + _TINY
-    median = np.where(has_own[..., None], _median(orders, logs), _median(pooled, pooled_logs))
+    stand_in = np.maximum(_median(pooled, pooled_logs), _largest_but(1, orders, logs))
+    median = np.where(has_own[..., None], _median(orders, logs), stand_in)
     # The spread is read from the smaller half, which huge orders cannot widen.
     squares = 2 * np.vecdot(orders, np.clip(logs - median, np.log(_SMALLEST), 0) ** 2)
     variance = _variances(squares * has_own, (count - 1) * has_own)
     spread = np.sqrt(variance * (1 + _UNSURE * has_own / np.maximum(count, 1)))
-    as_large = orders[..., ::-1].cumsum(axis=-1)[..., ::-1]
-    third = np.where((as_large > _FLUKES + _TINY) & (orders > 0), logs, -np.inf).max(axis=-1)
     fence = median + np.maximum(_FENCE * spread, _LEAST_FENCE)[..., None]
-    return np.asarray(logs > np.maximum(fence, third[..., None] + _LEAST_FENCE))
+    return np.asarray(logs > np.maximum(fence, _largest_but(_FLUKES, orders, logs) + _LEAST_FENCE))
+
+
+def _largest_but(skipped: int, orders: FloatArray, logs: FloatArray) -> FloatArray:
+    """Return the log of the largest order after so many, or -inf. Faded orders count in part."""
+    as_large = orders[..., ::-1].cumsum(axis=-1)[..., ::-1]
+    others = np.where((as_large > skipped + _TINY) & (orders > 0), logs, -np.inf)
+    return np.asarray(others.max(axis=-1, keepdims=True))
 
 
 def _median(orders: FloatArray, logs: FloatArray) -> FloatArray:
@@ -103,16 +110,16 @@ def _shrunk(
     The prior is a normal that is fitted by moments, mixed with a wide one for exceptions. `guess`
     is at the variance between ads, and `otherwise` is the mean where nothing was seen.
     """
-    say = precision * guess / (1 + precision * guess)
-    centre = (total(say * seen) + _TINY * otherwise) / (total(say) + _TINY)
+    weight = precision * guess / (1 + precision * guess)
+    centre = (total(weight * seen) + _TINY * otherwise) / (total(weight) + _TINY)
     apart = seen - centre
-    excess = total(say * say * (apart**2 - 1 / np.maximum(precision, _TINY)))
-    usual = np.maximum((_GUESS_ADS * guess + excess) / (_GUESS_ADS + total(say**2)), guess / 2)
+    excess = total(weight**2 * (apart**2 - 1 / np.maximum(precision, _TINY)))
+    usual = np.maximum((_GUESS_ADS * guess + excess) / (_GUESS_ADS + total(weight**2)), guess / 2)
     between = np.array([usual, usual + _EXCEPTIONAL * guess / _BETWEEN])
     borrowed = 1 / (1 + between * precision)
     fits = (np.log(borrowed) - apart**2 * precision * borrowed) / 2
     is_usual = 1 / (1 + _EXCEPTIONS * np.exp(np.minimum(fits[1] - fits[0], 50)))
-    weights = np.array([is_usual, 1 - is_usual])
-    pull = (weights * borrowed).sum(axis=0)
-    doubt = (weights * (between * borrowed + (apart * (borrowed - pull)) ** 2)).sum(axis=0)
-    return np.array([seen - pull * apart, doubt, pull**2 * guess / (total(say) + guess)])
+    mixture = np.array([is_usual, 1 - is_usual])
+    pull = (mixture * borrowed).sum(axis=0)
+    doubt = (mixture * (between * borrowed + (apart * (borrowed - pull)) ** 2)).sum(axis=0)
+    return np.array([seen - pull * apart, doubt, pull**2 * guess / (total(weight) + guess)])

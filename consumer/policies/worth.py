@@ -20,15 +20,16 @@ from consumer.policies.sales import Sales
 
 # A tried ad's draws have this share of the variance of its orders' worth.
 _VARIANCE = 0.1
-# Its benefit of the doubt, as in `adaptive.sharpened`, over as many more clicks again and these.
-_HOPE, _HOPE_SQUARED, _CLICKS_AHEAD = 0.17, 0.4, 50_000
+# Its exploration bonus grows with its standard deviation and its variance, by these factors.
+# Exploring pays over the traffic ahead: as much again as so far, and this many clicks.
+_BONUS, _BONUS_SQUARED, _CLICKS_AHEAD = 0.17, 0.4, 50_000
 # Past this many orders a rare mistake costs more than many retrials, so the doubt counts for more.
 _LONG_CAMPAIGN_ORDERS, _STAKES = 500, 0.1
 # A pending click takes away this much of the doubt that it will in the end.
 _SETTLED = 0.6
 # An ad with few clicks may sell far better than any prior allows. Until they should have brought
 # about `_TRIAL_ORDERS`, it is lifted by the orders ahead for each ad, times `_TRIAL`.
-_TRIAL, _TRIAL_ORDERS, _MOST_LIFTED = 0.15, 1.0, 30.0
+_TRIAL, _TRIAL_ORDERS, _TRIAL_OFFSET, _MOST_LIFTED = 0.15, 1.0, 0.2, 30.0
 # At first that is by this much at most, so that clicks count. It grows with the orders so far.
 _FIRST_LIFT = 1.0
 # An ad with a fluke is lifted too, until it should have had this many orders for each.
@@ -126,8 +127,11 @@ class PerClick:
         self.goal, prices, self._sales = earnings
         self._prices = prices * (self.goal == "value")
         zeros = np.zeros(click_rates.shape)
-        self._rate, self._sizes = _Factor(zeros, zeros), Sizes(zeros + 1, *[zeros] * 4)
-        self._shared_doubt = self._lift = self._hope = self._variance = zeros
+        self._rate, self._sizes = (
+            _Factor(zeros, zeros),
+            Sizes(zeros + 1, zeros, zeros, zeros, zeros),
+        )
+        self._shared_doubt = self._lift = self._bonus = self._variance = zeros
         self.suspects = zeros > 0
         """The ads whose lead may rest on a fluke, or on what only other ads can check."""
         if (sales := self._sales) is None:
@@ -176,7 +180,7 @@ class PerClick:
         """What `adaptive` draws from, given what it would for clicks."""
         mean, doubt = self._sold
         return self._worth(
-            clicks, _Factor(mean * self._hope * self._lift, doubt * self._variance)
+            clicks, _Factor(mean * self._bonus * self._lift, doubt * self._variance)
         ).shapes()
 
     def upper_bounds(self, log_rounds: FloatArray) -> FloatArray:
@@ -216,16 +220,25 @@ class PerClick:
         settled = doubt / (1 + _SETTLED * doubt * pending * rate / (1 + self._sizes.noise))
         so_far = total(clicks * rate)
         ahead = so_far + _CLICKS_AHEAD * pooled_rate(sales)
-        hope = _HOPE + _STAKES * np.log1p(so_far / _LONG_CAMPAIGN_ORDERS)
-        benefit = hope * np.sqrt(settled * np.log1p(ahead * settled)) + _HOPE_SQUARED * settled
-
-        usual = clicks * self.prior[0] / self.prior[1] * self.trials
-        each = _TRIAL / np.maximum(total(clicks > 0), 1)
-        owed = each * ahead * np.exp(-usual / _TRIAL_ORDERS) / (usual + 0.2)
-        trial = 1 + np.minimum(owed, np.minimum(_FIRST_LIFT + each * so_far, _MOST_LIFTED))
-        retrial = np.clip(_RETRIAL_ORDERS * self._sizes.flukes / (clicks * rate + 1) - 1, 0, 1)
         tried = clicks / (clicks + _TRIED_CLICKS)
-        self._lift = np.maximum(trial**tried, _MOST_LIFTED**retrial)
-        self._hope = np.exp(tried * benefit)
+        self._bonus = np.exp(tried * _log_bonus(settled, so_far, ahead))
         self._variance = 1 - tried * (1 - _VARIANCE * settled / doubt)
+
+        expected = clicks * self.prior[0] / self.prior[1] * self.trials
+        retrial = np.clip(_RETRIAL_ORDERS * self._sizes.flukes / (clicks * rate + 1) - 1, 0, 1)
+        trial = _trial_lift(expected, so_far, ahead)
+        self._lift = np.maximum(trial**tried, _MOST_LIFTED**retrial)
         self.suspects = sales.suspects | (retrial > 0)
+
+
+def _log_bonus(doubt: FloatArray, so_far: FloatArray, ahead: FloatArray) -> FloatArray:
+    """Return the log of each ad's exploration bonus. `so_far` and `ahead` are all ads' orders."""
+    scale = _BONUS + _STAKES * np.log1p(so_far / _LONG_CAMPAIGN_ORDERS)
+    return np.asarray(scale * np.sqrt(doubt * np.log1p(ahead * doubt)) + _BONUS_SQUARED * doubt)
+
+
+def _trial_lift(expected: FloatArray, so_far: FloatArray, ahead: FloatArray) -> FloatArray:
+    """Return the factor on each ad, whose clicks would bring a usual ad `expected` orders."""
+    per_ad = _TRIAL / np.maximum(total(expected > 0), 1)
+    owed = per_ad * ahead * np.exp(-expected / _TRIAL_ORDERS) / (expected + _TRIAL_OFFSET)
+    return 1 + np.minimum(owed, np.minimum(_FIRST_LIFT + per_ad * so_far, _MOST_LIFTED))

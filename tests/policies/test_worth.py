@@ -119,6 +119,20 @@ def test_an_ad_whose_only_order_is_huge_gets_a_trial_of_half_the_traffic_at_most
     assert huge <= usual < 0.3
 
 
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+def test_an_ad_whose_first_two_orders_are_both_large_is_believed(policy):
+    counts = [100_000, 20_000], [2000, 200]
+    waiting = {"pending": np.array([0, 0.8]), "policy": policy}
+    assert shares(*counts, [orders(80), [900, 1500]], **waiting)[1] > 0.8
+    assert shares(*counts, [orders(80), [40, 1e6]], **waiting)[1] < 0.5
+
+
+def test_a_faded_order_does_not_confirm_a_huge_one():
+    sums = by_size([orders(80), [40, 1e6]])
+    sums[:, 1, sizes_of(np.array(40.0))] *= 0.6
+    assert mean_orders(*sums, np.ones(1)).flukes.tolist() == [0, 1]
+
+
 def test_an_ad_is_not_blamed_for_orders_that_are_still_to_come():
     counts = [100_000, 25_000], [2000, 800], [orders(80), []]
     assert shares(*counts)[1] < 0.001
