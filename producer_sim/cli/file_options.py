@@ -13,8 +13,7 @@ from consumer.cli.rule_options import parse_changes
 from producer_sim.readers.options import Kind, ReadOptions
 
 _COLUMNS = {
-    "ad": "The column that names the ad.",
-    "click": "The column of clicks: 0 or 1 in a log, a count in totals.",
+    "click": "The column of clicks: 0, 1 or a time in a log, a count in totals.",
     "impressions": "The column of impression counts, in totals.",
     "campaign": "The column that names the campaign; `none` for one campaign.",
     "id": "The column of impression ids; `none` to count every row.",
@@ -26,10 +25,19 @@ _COLUMNS = {
 
 _OPTIONS = [
     click.option("--kind", type=click.Choice(get_args(Kind)), help="What the file holds."),
+    click.option(
+        "--ad-column",
+        metavar="NAME",
+        multiple=True,
+        help="The column that names the ad; repeat it for an ad of several. "
+        "With no header, columns are called 1, 2, 3...",
+    ),
     *(
         click.option(f"--{role}-column", metavar="NAME", help=text)
         for role, text in _COLUMNS.items()
     ),
+    click.option("--click-value", metavar="CELL", help="Log: the cell that means a click."),
+    click.option("--keep-sums", is_flag=True, help="Totals: keep a row that is the sum of others."),
     click.option("--time-format", metavar="FORMAT", help="Such as '%d/%m/%Y %H:%M'."),
     click.option("--encoding", metavar="NAME", help="Such as cp1251 or shift_jis."),
     click.option("--separator", metavar="CHARACTER", help="Between cells, such as ';' or tab."),
@@ -61,6 +69,8 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def gather(*args: Any, **flags: Any) -> None:
+        first, *more = flags["ad_column"] or [None]
+        flags |= {"ad_column": first, "more_ad_columns": tuple(more)}
         # Features are a campaign's rule too, so each command has its own flag for them.
         names = [field.name for field in fields(ReadOptions) if field.name != "features"]
         chosen = {name: flags.pop(name) for name in names}

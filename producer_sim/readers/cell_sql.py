@@ -10,17 +10,20 @@ ID_LENGTH = limits.ID_LENGTH - 64
 """Leaves room for the prefix that a replay gives to each id."""
 
 _SPACES = literal(" \t\n\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}")
-_BLANKS = ", ".join(map(literal, sorted(cells.BLANKS)))
+BLANKS = ", ".join(map(literal, sorted(cells.BLANKS)))
 _MISSING = ", ".join(map(literal, sorted(cells.BLANKS | cells.NULLS)))
 BLANK_CLICK = -1
 _HAS_MARK = "contains(id, '+') OR contains(id, '.') OR contains(id, ',')"
 MOST_UNITS = limits.VALUE * UNITS
 _CURRENCY = r"^\s*([A-Z]{3}|[A-Z]{0,2}\p{Sc})|([A-Z]{3}|\p{Sc})\s*$"
+_TIME = r"\d:\d\d|^\d+[-/]\w+[-/]\d|^\d\d?\.\d\d?\.\d{4}|^[12]\d{9}|[A-Za-z]{3}.* 20\d\d$"
+_NEVER = "^(0000-00-00|0001-01-01|1970-01-01)"
+"""What databases write in a column of times that cannot be empty."""
 _GAP = r"[\s\p{Z}'\x{2019}]"
 
 # For each role: SQL that finds a faulty cell, and what is wrong with it. NULL counts as faulty.
 CHECKS: list[tuple[Role, str, str]] = [
-    ("ad", f"ad IN ({_BLANKS})", "is no name"),
+    ("ad", f"ad IN ({BLANKS})", "is no name"),
     ("click", "click IS NULL", cells.NOT_A_FLAG),
     ("impressions", "impressions != 1", "is not 1, as in a log (totals take --kind totals)"),
     ("id", f"id IN ({_MISSING})", "is no id (a log needs none: --id-column none)"),
@@ -44,20 +47,26 @@ CHECKS: list[tuple[Role, str, str]] = [
 ]
 
 
-def value(role: Role, cell: str) -> str:
+def value(role: Role, cell: str, click_value: str | None) -> str:
     """Return SQL that parses a cell. The usual spelling goes first, so others cost it nothing."""
     trimmed = f"trim({cell}, {_SPACES})"
-    blank = f"coalesce({trimmed}, '') IN ({_BLANKS})"
+    missing = f"coalesce({trimmed}, '') IN ({_MISSING})"
     number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
+    if role == "click" and click_value:
+        given = literal(click_value.strip())
+        same = f"lower({trimmed}) = lower({given}) OR {number} = try_cast({given} AS DOUBLE)"
+        return f"coalesce({same}, false)::TINYINT"
     if role == "click":
         words = " ".join(f"WHEN '{word}' THEN {flag:d}" for word, flag in cells.FLAG_WORDS.items())
         return f"""(CASE WHEN {cell} = '0' THEN 0 WHEN {cell} = '1' THEN 1
-            WHEN {blank} THEN {BLANK_CLICK} WHEN {number} IN (0, 1) THEN {number}::INTEGER
+            WHEN {missing} THEN {BLANK_CLICK} WHEN {number} IN (0, 1) THEN {number}::INTEGER
+            WHEN regexp_matches({trimmed}, '{_NEVER}') THEN 0
+            WHEN regexp_matches({trimmed}, '{_TIME}') THEN 1
             ELSE CASE lower({trimmed}) {words} END END)::TINYINT"""
     if role == "propensity":
         percent = f"try_cast(replace(rtrim({cell}, '% '), ',', '.') AS DOUBLE) / 100"
-        missing = f"CASE WHEN coalesce({trimmed}, '') IN ({_MISSING}) THEN 'NaN'::DOUBLE END"
-        return f"coalesce(try_cast({cell} AS DOUBLE), {number}, {percent}, {missing})"
+        unknown = f"CASE WHEN {missing} THEN 'NaN'::DOUBLE END"
+        return f"coalesce(try_cast({cell} AS DOUBLE), {number}, {percent}, {unknown})"
     if role == "position":
         return f"(hash({trimmed}) >> 33)::INTEGER"
     if role == "impressions":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from consumer import limits
 
 BLANKS = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}"})
-NULLS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N"})
+NULLS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "NaT", "\\N"})
 """How databases, R, pandas and spreadsheets write a missing value."""
 ROUNDED_NUMBER = r"\d(([.,]\d+)?[Ee]\+|[.,]\d+[Ee])\d\d"
 """What a spreadsheet leaves of a long id, such as 1.20211E+17. Different ids become one."""
@@ -15,14 +15,17 @@ FLAG_WORDS = {
     **dict.fromkeys(["true", "t", "yes", "y", "clicked", "wahr", "vrai", "verdadero"], True),
     **dict.fromkeys(["false", "f", "no", "n", "not clicked", "falsch", "faux", "falso"], False),
 }
+ABSENT = " "
+"""Stands for the cells that a short row lacks."""
+JOINT = " | "
+"""Goes between the cells of an ad of several columns."""
 NOT_A_FLAG = "is not a click or its absence (1 or 0, true or false, yes or no)"
 EITHER_MARK = "may have a decimal or a thousands mark; say which with --decimal-mark"
 
-_TOTAL = re.compile(
-    r"((grand |sub-?|column )?totals?|sum|summe|gesamt(ergebnis)?|totaa?le?|итого|合計|合计|总计)"
-    r"\s*([-:(\N{EN DASH}\N{EM DASH}].*)?"
-    r"|totals? (of|for) .*",
-    re.IGNORECASE,
+_UNSEEN = str.maketrans("\xa0\u2007\u2009\u202f", "    ", "\xad\u200b\u200e\u200f\u2060\ufeff")
+TOTAL = (
+    "(?i)((grand |sub-?|column )?totals?|sum(me)?|gesamt(ergebnis)?|totaa?le?|итого|合計|合计|总计)"
+    "\\s*([-:(\N{EN DASH}\N{EM DASH}].*)?|totals? (of|for) .*"
 )
 
 
@@ -52,6 +55,11 @@ def name(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip().strip("\0"))
 
 
+def look(cell: str) -> str:
+    """Return a name without the differences that cannot be seen, such as a no-break space."""
+    return name(cell.translate(_UNSEEN))
+
+
 def name_problem(text: str) -> str | None:
     if len(text) > limits.NAME_LENGTH:
         return f"is over the limit of {limits.NAME_LENGTH} characters in a name"
@@ -62,15 +70,7 @@ def name_problem(text: str) -> str | None:
 
 def says_total(cell: str) -> bool:
     """Match "Total" and "Total: Account", but not "Total Gym"."""
-    return _TOTAL.fullmatch(cell.strip()) is not None
-
-
-def says_all(cell: str) -> bool:
-    return cell.strip().lower() in ("all", "all ads", "overall")
-
-
-def says_average(cell: str) -> bool:
-    return cell.strip().lower() in ("average", "avg", "mean")
+    return re.fullmatch(TOTAL, cell.strip()) is not None
 
 
 def is_labelled_total(cells: Sequence[str]) -> bool:

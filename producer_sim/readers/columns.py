@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 from consumer.errors import InputError
@@ -15,18 +15,20 @@ Role = Literal[
 ]
 Columns = dict[Role, int]
 
+CLICK_TIMES = "clicktime clickedat clicktimestamp clickts clickdate"
 # The likeliest name comes first, and wins where a file has several.
 USUAL_NAMES: dict[Role, str] = {
     "ad": "ad adid adname creative creativeid creativename variant variantid variation arm armid "
-    "item itemid banner bannerid headline action adgroup adgroupname adgroupid",
+    "item itemid banner bannerid headline action advertisement advertisementid advertisementname "
+    "advert advertid labelaction adgroup adgroupname adgroupid",
     "click": "click clicks clicked isclick isclicked wasclicked hasclick linkclicks clicksall "
-    "clickcount numclicks totalclicks reward",
+    f"clickcount numclicks totalclicks reward clk isclk adclick adclicked {CLICK_TIMES}",
     "impressions": "impressions impr imps impressioncount numimpressions totalimpressions views",
     "campaign": "campaign campaignid campaignname",
     "id": "impressionid impid id impression",
     "time": "timestamp ts tsms timestampms datetime impressiontime eventtime eventtimestamp "
     "shownat createdat time date day hour",
-    "propensity": "propensity propensityscore pscore probability prob actionprob",
+    "propensity": "propensity propensityscore pscore probability prob actionprob labelprobability",
     "position": "position slot",
     # Not "value", "amount" or "revenue": in a log of ads, they may as well be what an ad cost.
     "value": "ordervalue conversionvalue convvalue purchasevalue ordertotal orderamount",
@@ -38,87 +40,71 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-class Naming:
-    """The names that the user gave to some roles, each with the flag that gave it."""
+def matching(header: Sequence[str], names: Sequence[str]) -> list[int]:
+    """Return the column of each name that the header has. Its exact spelling goes first."""
+    by_key = {key(name): header.index(name) for name in reversed(header) if key(name)}
+    found = (header.index(name) if name in header else by_key.get(key(name)) for name in names)
+    return [column for column in found if column is not None]
 
-    def __init__(self, given: Mapping[Role, str | None], flag_prefix: str = "--") -> None:
-        self._given = given
-        self._flag_prefix = flag_prefix
 
-    @classmethod
-    def of(cls, options: ReadOptions) -> "Naming":
-        return cls({role: getattr(options, f"{role}_column") for role in USUAL_NAMES})
+def find(header: Sequence[str], options: ReadOptions) -> Columns:
+    """Give each column at most one role. The user's choices go first."""
+    found: Columns = {}
+    for role in sorted(USUAL_NAMES, key=options.names, reverse=True):
+        given = options.column(role)
+        matches = matching(header, [given] if given else USUAL_NAMES[role].split())
+        free = [column for column in matches if column not in found.values()]
+        if free and given != "none":
+            found[role] = free[0]
+    return found
 
-    def flag(self, role: Role) -> str:
-        return f"{self._flag_prefix}{role}-column"
 
-    def is_given(self, role: Role) -> bool:
-        return self._given.get(role) not in (None, "none")
-
-    def find(self, header: Sequence[str]) -> Columns:
-        """Give each column at most one role. The user's choices go first."""
-        keys = [key(name) for name in header]
-        found: Columns = {}
-        for role in sorted(self._given, key=self.is_given, reverse=True):
-            matches = self._matches(role, header, keys)
-            free = [column for column in matches if column not in found.values()]
-            if free:
-                found[role] = free[0]
-        return found
-
-    def settle(self, table: Table, needed: Sequence[Role], optional: Sequence[Role]) -> Columns:
-        """Return the columns of these roles, or say which is missing or doubled."""
-        found = self.find(table.header)
-        columns: Columns = {}
-        for role in (*needed, *optional):
-            insisted = role in needed or self.is_given(role)
-            if role not in found:
-                if insisted:
-                    raise self._missing(table, role)
-                continue
-            _check_single(table, found[role])
+def settle(table: Table, needed: Sequence[Role], optional: Sequence[Role]) -> Columns:
+    """Return the columns of these roles, or say which is missing or doubled."""
+    found = find(table.header, table.options)
+    columns: Columns = {}
+    for role in (*needed, *optional):
+        insisted = role in needed or table.options.names(role)
+        if role in found:
             # Orders can be too rare for the first rows to have one.
             if insisted or role == "value" or not all_blank(table.sampled(found[role])):
-                columns[role] = found[role]
-        return columns
-
-    def _matches(self, role: Role, header: Sequence[str], keys: list[str]) -> list[int]:
-        given = self._given[role]
-        if given == "none":
-            return []
-        if given is not None and given in header:
-            return [header.index(given)]
-        wanted = USUAL_NAMES[role].split() if given is None else [key(given)]
-        return [keys.index(name) for name in wanted if name and name in keys]
-
-    def _missing(self, table: Table, role: Role) -> InputError:
-        has = f"Its columns are {listed(table.header, most=40)}"
-        if len(table.header) == 1:
-            has += "; if that is several, give --separator or --encoding"
-        if self.is_given(role):
-            given = f"{self.flag(role)} {self._given[role]!r}"
-            return InputError(f"{table.name} has no column left for {given}. {has}")
-        return InputError(
-            f"{table.name} has no {role} column under a usual name; "
-            f"name it with {self.flag(role)}. {has}"
-        )
+                columns[role] = _single(table, found[role])
+        elif table.options.names(role):
+            raise _lacks(table, f"left for {table.flag(role)} {table.options.column(role)!r}")
+        elif insisted:
+            raise _lacks(table, f"under a usual name for the {role}; {_hint(table, role, found)}")
+    return columns
 
 
 def named(table: Table, name: str, flag: str) -> int:
     """Return the column that a flag names, whether or not it has a role."""
-    keys = [key(title) for title in table.header]
-    if name not in table.header and not (key(name) and key(name) in keys):
-        has = listed(table.header, most=40)
-        raise InputError(f"{table.name} has no column for {flag} {name!r}. Its columns are {has}")
-    column = table.header.index(name) if name in table.header else keys.index(key(name))
-    _check_single(table, column)
-    return column
-
-
-def _check_single(table: Table, column: int) -> None:
-    if table.header.count(table.header[column]) > 1:
-        raise InputError(f"{table.name} has two columns named {table.title(column)}; rename one")
+    if not (found := matching(table.header, [name])):
+        raise _lacks(table, f"for {flag} {name!r}")
+    return _single(table, found[0])
 
 
 def describe(table: Table, columns: Columns) -> str:
     return ", ".join(f"{role} from {table.title(column)}" for role, column in columns.items())
+
+
+def _hint(table: Table, role: Role, found: Columns) -> str:
+    hint = f"name it with {table.flag(role)}"
+    if role == "ad" and "campaign" in found:
+        hint += f", or compare the campaigns with --ad-column {table.header[found['campaign']]!r}"
+    return hint + (role == "click") * ", and any unusual cell for a click with --click-value"
+
+
+def _lacks(table: Table, purpose: str) -> InputError:
+    has = f"Its columns are {listed(table.header, most=40)}"
+    if not table.has_header:
+        first = listed(table.sample[0], most=40)
+        has = f"It has no header, so its columns go by number, from 1. Its first row is {first}"
+    if len(table.header) == 1:
+        has += "; if that is several, give --separator or --encoding"
+    return InputError(f"{table.name} has no column {purpose}. {has}")
+
+
+def _single(table: Table, column: int) -> int:
+    if table.header.count(table.header[column]) > 1:
+        raise InputError(f"{table.name} has two columns named {table.title(column)}; rename one")
+    return column

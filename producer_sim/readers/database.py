@@ -24,8 +24,7 @@ _SETTINGS: dict[str, Any] = {
 
 class Scratch:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._files = 0
+        self._folder, self._files = folder, 0
 
     def new_path(self) -> Path:
         """Return a name that DuckDB cannot take for a pattern, a URL or a compressed file."""
@@ -62,10 +61,6 @@ class Scratch:
             cause = re.sub(rf"{re.escape(str(self._folder))}/file-\d+", "...", first_sentence)
             raise InputError(f"cannot read {name}: {cause or error}") from None
 
-    def close(self) -> None:
-        if "db" in vars(self):
-            self.db.close()
-
 
 @contextmanager
 def scratch_space() -> Iterator[Scratch]:
@@ -81,7 +76,8 @@ def scratch_space() -> Iterator[Scratch]:
             problem = f"cannot work in {folder.parent}: {error.strerror}"
             raise AdleverError(f"{problem}; set TMPDIR to another folder") from None
         finally:
-            scratch.close()
+            if "db" in vars(scratch):
+                scratch.db.close()
 
 
 def literal(text: object) -> str:

@@ -1,7 +1,6 @@
 """The columns of a log that say who each visitor was."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -17,15 +16,17 @@ _NO_VALUE = (cells.BLANKS | cells.NULLS) - {"NA", "None"}
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]00?")
 
 
-def feature_columns(table: Table, features: Sequence[str], roles: Columns) -> dict[str, int]:
+def feature_columns(table: Table, roles: Columns) -> list[int]:
     """A column may have a role too, unless it tells what happened after the visitor came."""
-    columns = {feature: named(table, feature, "--features") for feature in features}
+    columns = [named(table, feature, "--features") for feature in table.options.features]
     for role in ("ad", "click", "propensity", "value"):
-        if roles.get(role) in columns.values():
+        if roles.get(role) in columns:
             raise InputError(
                 f"--features: {table.title(roles[role])} is the {role} column of {table.name}; "
                 "a feature must be known before the ad is chosen"
             )
+    if columns:
+        table.notes.append(f"features from {', '.join(map(table.title, columns))}")
     return columns
 
 

@@ -1,70 +1,75 @@
 """Opens a file as a table, going by its first bytes and never by its name."""
 
+import bz2
+import csv
+import gzip
+import io
 import itertools
+import lzma
 import re
+import shutil
+import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import chardet
+import zstandard
 
 from consumer.errors import InputError
-from producer_sim.readers import unpack
 from producer_sim.readers.database import Scratch, literal
-from producer_sim.readers.delimited import HeaderFinder, open_delimited
+from producer_sim.readers.delimited import open_delimited
 from producer_sim.readers.options import ReadOptions
 from producer_sim.readers.table import Row, Table
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A comment or a code fence is no JSON, but a message about quotes in cells would not say so.
 _JSON = re.compile(r'\s*(?:(?:#|//|```).*\n)*(\[\s*)?\{\s*"')
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
+_OPENERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"\x28\xb5\x2f\xfd": zstandard.open,
+}
+_BLOCK = 1 << 16
+# Offered more code pages than these, the detector takes "Café" for Cyrillic or Polish.
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp932", "cp949", "gb18030"]
 
 
-def open_table(
-    path: Path, options: ReadOptions, scratch: Scratch, find_header: HeaderFinder
-) -> Table:
+def open_table(path: Path, options: ReadOptions, scratch: Scratch) -> Table:
     name, plain = path.name, scratch.new_path()
     try:
-        if not path.is_file():
-            path = unpack.copy_bytes(path, scratch.new_path())
-        start = unpack.magic(path)
+        if not path.is_file():  # A pipe can be read only once.
+            with path.open("rb") as pipe, (path := scratch.new_path()).open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        with path.open("rb") as source:
+            start = source.read(8)
         if start.startswith(b"PAR1"):
             plain.symlink_to(path.resolve())
-            return _open_parquet(plain, name, scratch)
+            call = f"read_parquet({literal(plain)}, hive_partitioning = false)"
+            return _queried(call, name, "Parquet", options, scratch)
         if start.startswith(_WORKBOOKS):
-            sheet = unpack.copy_sheet(path, plain, name)
-            return open_delimited(plain, name, f"sheet {sheet!r}", ",", find_header)
-        encoding = unpack.copy_text(path, plain, options.encoding, name)
-    except unpack.DAMAGE as error:
+            sheet = _copy_sheet(path, plain, name)
+            return open_delimited(plain, name, f"sheet {sheet!r}", replace(options, separator=","))
+        opener = next((how for mark, how in _OPENERS.items() if start.startswith(mark)), open)
+        encoding = _copy_text(lambda: opener(path, "rb"), plain, options.encoding, name)
+    except _DAMAGE as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
     with plain.open(encoding="utf-8") as file:
         json = _JSON.match(file.read(4096))
-    if json:
-        return _open_json(plain, name, scratch, is_array=bool(json[1]))
-    return open_delimited(plain, name, encoding, options.separator, find_header)
-
-
-def _open_parquet(path: Path, name: str, scratch: Scratch) -> Table:
-    source = f"read_parquet({literal(path)}, hive_partitioning = false)"
-    header = _columns(source, name, scratch)
-    sql = _as_text(source, len(header))
-    return Table(name, "Parquet", header, _rows(sql, name, scratch, _counting), sql, unit="row")
-
-
-def _open_json(path: Path, name: str, scratch: Scratch, *, is_array: bool) -> Table:
-    def filled_lines() -> Iterator[int]:
-        with path.open(encoding="utf-8") as file:
-            yield from (number for number, line in enumerate(file, 1) if line.strip())
-
-    layout = "array" if is_array else "newline_delimited"
-    call = f"read_json({literal(path)}, format = '{layout}', hive_partitioning = false"
-    header = _columns(f"{call}, maximum_depth = 1, field_appearance_threshold = 0)", name, scratch)
-    columns = ", ".join(f"{literal(column)}: 'VARCHAR'" for column in header)
-    sql = _as_text(f"{call}, columns = {{{columns}}})", len(header))
-    if is_array:
-        return Table(name, "JSON", header, _rows(sql, name, scratch, _counting), sql, unit="record")
-    return Table(name, "JSON Lines", header, _rows(sql, name, scratch, filled_lines), sql)
-
-
-def _counting() -> Iterator[int]:
-    return itertools.count(1)
+    if not json:
+        return open_delimited(plain, name, encoding, options)
+    layout = "array" if json[1] else "newline_delimited"
+    call = f"read_json({literal(plain)}, format = '{layout}', hive_partitioning = false"
+    keys = _columns(f"{call}, maximum_depth = 1, field_appearance_threshold = 0)", name, scratch)
+    columns = ", ".join(f"{literal(key)}: 'VARCHAR'" for key in keys)
+    call += f", columns = {{{columns}}})"
+    if json[1]:
+        return replace(_queried(call, name, "JSON", options, scratch), unit="record")
+    table = _queried(call, name, "JSON Lines", options, scratch)
+    return replace(table, rows=lambda: _by_line(table.rows(), plain), unit="line")
 
 
 def _columns(source: str, name: str, scratch: Scratch) -> list[str]:
@@ -72,17 +77,63 @@ def _columns(source: str, name: str, scratch: Scratch) -> list[str]:
         return [column for column, *_ in scratch.query(f"DESCRIBE FROM {source}")]
 
 
-def _as_text(source: str, width: int) -> str:
-    columns = ", ".join(f"#{i + 1}::VARCHAR AS c{i}" for i in range(width))
-    return f"(SELECT {columns} FROM {source})"
+def _queried(source: str, name: str, form: str, options: ReadOptions, scratch: Scratch) -> Table:
+    header = _columns(source, name, scratch)
+    texts = ", ".join(f"#{i + 1}::VARCHAR AS c{i}" for i in range(len(header)))
+    sql = f"(SELECT {texts} FROM {source})"
 
-
-def _rows(
-    sql: str, name: str, scratch: Scratch, numbers: Callable[[], Iterator[int]]
-) -> Callable[[], Iterator[Row]]:
     def rows() -> Iterator[Row]:
         with scratch.reading(name):
-            for number, cells in zip(numbers(), scratch.stream(f"FROM {sql}"), strict=False):
+            for number, cells in enumerate(scratch.stream(f"FROM {sql}"), 1):
                 yield number, [cell or "" for cell in cells]
 
-    return rows
+    return Table(name, form, header, rows, sql, options, unit="row")
+
+
+def _by_line(rows: Iterator[Row], path: Path) -> Iterator[Row]:
+    with path.open(encoding="utf-8") as file:
+        numbers = (number for number, line in enumerate(file, 1) if line.strip())
+        yield from zip(numbers, (cells for _, cells in rows), strict=False)
+
+
+def _copy_text(reopen: Callable[[], Any], target: Path, encoding: str | None, name: str) -> str:
+    """Write the file as UTF-8 with one kind of line end, and return the encoding that it had."""
+    if not encoding:
+        with reopen() as file:
+            blocks = itertools.dropwhile(bytes.isascii, iter(lambda: file.read(_BLOCK), b""))
+            sample = b"".join(itertools.islice(blocks, 2))
+        encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+    line = 1
+    try:
+        # An escaped byte fails on its way out, where the lines before it can be counted.
+        text = io.TextIOWrapper(reopen(), encoding, "surrogateescape")
+        with text, target.open("wb") as copy:
+            while block := text.read(_BLOCK):
+                copy.write(block.replace("\N{BYTE ORDER MARK}", "").encode())
+                line += block.count("\n")
+    except LookupError:
+        raise InputError(f"--encoding {encoding!r} is not the name of an encoding") from None
+    except UnicodeError as error:
+        if isinstance(error, UnicodeEncodeError):
+            line += error.object.count("\n", 0, error.start)
+        problem = f"this is not {encoding} text; name the file's encoding with --encoding"
+        raise InputError(f"{name}, line {line:,}: {problem}") from None
+    return encoding
+
+
+def _copy_sheet(path: Path, target: Path, name: str) -> str:
+    """Write a workbook's first sheet as CSV, and return the sheet's name."""
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    try:
+        with path.open("rb") as file:
+            workbook = CalamineWorkbook.from_filelike(file)
+            sheet = workbook.get_sheet_by_index(0, load_merged_cells=False)
+    except CalamineError:
+        raise InputError(f"{name} is an archive or a damaged workbook; unpack it first") from None
+    with target.open("w", encoding="utf-8", newline="") as copy:
+        for row in sheet.to_python(skip_empty_area=False):
+            # A workbook keeps 15 digits. Longer ids must look as rounded as they are.
+            shown = (f"{cell:.15g}" if isinstance(cell, float) else cell for cell in row)
+            csv.writer(copy, lineterminator="\n").writerow(shown)
+    return sheet.name

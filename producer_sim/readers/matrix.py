@@ -1,8 +1,9 @@
 """A column for each ad, a row for each visitor, and 1 where that visitor would click that ad."""
 
+import functools
 import operator
 import re
-from collections import Counter
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,40 +13,17 @@ from consumer.errors import InputError
 from producer_sim.readers import cells
 from producer_sim.readers.columns import key
 from producer_sim.readers.contents import Matrix
-from producer_sim.readers.table import Row, Table
+from producer_sim.readers.table import Table
 
 _NOT_AN_AD = re.compile(
     r"unnamed\d+|index(level\d+)?|(visitor|user|customer|row|round)?(id|no|number|total|sum)?"
 )
 
 
-def first_visitor(head: list[list[str]]) -> int | None:
-    """Return the index of the first row that is mostly clicks and absences of clicks."""
-    for index, row in enumerate(head):
-        filled = [cell.strip() for cell in row if not cells.is_blank(cell)]
-        flags = sum(cells.flag(cell) is not None for cell in filled)
-        # Ads may be called 0, 1, 2 or X, Y, N, and no visitor's row is like that.
-        are_names = flags < len(filled) == len(set(filled)) and not index
-        if flags > 1 and 2 * flags >= len(filled) and not are_names:
-            return index
-    return None
-
-
-def header_above(head: list[list[str]], start: int) -> int | None:
-    """Return the nearest row above `start` that has a name for nearly every column."""
-    width = sum(cells.flag(cell) is not None for cell in head[start])
-    filled = [sum(not cells.is_blank(cell) for cell in row) for row in head[:start]]
-    wide = [index for index in reversed(range(start)) if filled[index] >= max(2, width - 1)]
-    # A visitor's row with a fault in it is no header, if there is a better one.
-    return next(
-        (index for index in wide if not _has_flags(head[index])), wide[-1] if wide else None
-    )
-
-
 def looks_like_one(table: Table, ad_column: int | None) -> bool:
     """Tell a matrix from a log with unusual names, which may have a few yes-or-no columns."""
     ads = _ad_columns(table)
-    others = [i for i, name in enumerate(table.header) if name and not _is_no_ad(name)]
+    others = [name for name in table.header if name and _may_be_ad(name)]
     if ad_column is not None and (ad_column not in ads or len(ads) < 3):
         return False
     return len(ads) > 1 and 2 * len(ads) > len(others)
@@ -53,22 +31,16 @@ def looks_like_one(table: Table, ad_column: int | None) -> bool:
 
 def read_matrix(table: Table) -> Matrix:
     columns = _ad_columns(table)
-    ads = _names(table, columns)
-    others = sorted(set(range(len(table.header))) - set(columns))
-    left_out = [table.header[column] for column in others if table.header[column]]
-    if left_out:
-        table.notes.append(f"no ad in {cells.listed(left_out)}")
-    clicks = _clicks(table, columns)
+    if not 2 <= len(columns) <= limits.ADS_PER_CAMPAIGN:
+        found = f"{table.name} has {cells.counted(len(columns), 'column')} of 0s and 1s"
+        raise InputError(f"{found}, and a matrix has from 2 to {limits.ADS_PER_CAMPAIGN:,}")
+    ads, clicks = _names(table, columns), _clicks(table, columns)
     size = f"{cells.counted(len(clicks), 'visitor')} by {cells.counted(len(ads), 'ad')}"
     return Matrix(table.describe(f"a matrix of {size}"), ads, clicks)
 
 
-def _is_no_ad(name: str) -> bool:
-    return bool(key(name) and _NOT_AN_AD.fullmatch(key(name)))
-
-
-def _has_flags(row: list[str]) -> bool:
-    return any(cells.number(cell) in (0, 1) for cell in row)
+def _may_be_ad(name: str) -> bool:
+    return not (key(name) and _NOT_AN_AD.fullmatch(key(name)))
 
 
 def _ad_columns(table: Table) -> list[int]:
@@ -76,76 +48,50 @@ def _ad_columns(table: Table) -> list[int]:
     columns = []
     for column, name in enumerate(table.header):
         values = [cells.flag(row[column]) for row in table.sample[:50] if row[column].strip()]
+        is_used = (name and table.has_header) or (values and (name or column > 0))
         # A column of small numbers, such as a weekday's, has its share of 0s and 1s too.
-        holds_clicks = 3 * values.count(None) <= 2 * len(values) and bool(name or values)
-        is_index = column == 0 and not name and any(table.header)
-        if holds_clicks and not is_index and not _is_no_ad(name):
+        if is_used and 3 * values.count(None) <= 2 * len(values) and _may_be_ad(name):
             columns.append(column)
     return columns
 
 
 def _names(table: Table, columns: list[int]) -> list[str]:
-    if not 2 <= len(columns) <= limits.ADS_PER_CAMPAIGN:
-        raise InputError(
-            f"{table.name} has {cells.counted(len(columns), 'column')} of 0s and 1s, "
-            f"and a matrix has from 2 to {limits.ADS_PER_CAMPAIGN:,}"
-        )
-    if not any(table.header):
+    if not table.has_header:
         table.notes.append("it has no header, so the ads are numbered")
         return [f"Ad {n}" for n in range(1, len(columns) + 1)]
-    names = [cells.name(table.header[column]) for column in columns]
-    uses = Counter(names)
-    for column, name in zip(columns, names, strict=True):
-        if problem := cells.name_problem(name) or (uses[name] > 1 and "names two ads"):
+    names: dict[str, int] = {}
+    for column in columns:
+        name = cells.name(table.header[column])
+        if problem := cells.name_problem(name) or (name in names and "names two ads"):
             place = f"{table.name}, header, column {column + 1}"
             raise InputError(f"{place}: {cells.quoted(name)} {problem}")
-    return names
-
-
-class _Flags(dict[str, bool]):
-    """Works out each spelling once. Looking up a cell that is no flag raises KeyError."""
-
-    def __missing__(self, cell: str) -> bool:
-        flag = cells.flag(cell)
-        if flag is None:
-            raise KeyError(cell)
-        self[cell] = flag
-        return flag
+        names[name] = column
+    if others := [name for name in table.header if name and cells.name(name) not in names]:
+        table.notes.append(f"no ad in {cells.listed(others)}")
+    return list(names)
 
 
 def _clicks(table: Table, columns: list[int]) -> NDArray[np.bool_]:
-    pick, flag = operator.itemgetter(*columns), _Flags().__getitem__
-    labelled = columns[0] > 0
-    packed = bytearray()
-    sums: Row | None = None
-    for row in table.filled_rows():
-        if labelled and cells.says_total(row[1][0]):
-            table.notes.append(table.left_out([row[0]]))
-            continue
-        if sums:
-            raise _fault(table, sums, columns)
-        try:
-            packed += bytes(map(flag, pick(row[1])))
-        except KeyError:
-            sums = row
-    clicks = np.frombuffer(packed, np.bool_).reshape(-1, len(columns))
-    if sums:
-        if not _holds_sums(sums[1], columns, clicks):
-            raise _fault(table, sums, columns)
-        table.notes.append(table.left_out([sums[0]]))
-    if not len(clicks):
+    pick, flag = operator.itemgetter(*columns), functools.cache(cells.flag)
+    packed, totals, rows = bytearray(), set(), table.filled_rows()
+    for number, row in rows:
+        if columns[0] > 0 and cells.says_total(row[0]):
+            totals.add(number)
+        elif None not in (flags := list(map(flag, pick(row)))):
+            packed += bytes(cast(list[bool], flags))
+        else:
+            sums = np.frombuffer(packed, np.bool_).reshape(-1, len(columns)).sum(axis=0).tolist()
+            if next(rows, None) or not all(map(_is_count, pick(row), sums)):
+                hint = "if this is no matrix, name its columns with --ad-column and --click-column"
+                hint += f". They are {cells.listed(table.header, most=40)}"
+                column = columns[flags.index(None)]
+                raise table.fault((number, row), column, f"{cells.NOT_A_FLAG}; {hint}")
+            totals.add(number)
+    if not packed:
         raise InputError(f"{table.name} has no visitors")
-    return clicks
+    table.left_out(totals, "of totals")
+    return np.frombuffer(packed, np.bool_).reshape(-1, len(columns))
 
 
-def _holds_sums(row: list[str], columns: list[int], clicks: NDArray[np.bool_]) -> bool:
-    return all(
-        cells.number(row[column]) == total or re.sub(r"\D", "", row[column]) == str(total)
-        for column, total in zip(columns, clicks.sum(axis=0).tolist(), strict=True)
-    )
-
-
-def _fault(table: Table, row: Row, columns: list[int]) -> InputError:
-    column = next(column for column in columns if cells.flag(row[1][column]) is None)
-    hint = "if this is no matrix, name its columns with --ad-column and --click-column"
-    return table.fault(row, column, f"{cells.NOT_A_FLAG}; {hint}")
+def _is_count(cell: str, count: int) -> bool:
+    return cells.number(cell) == count or re.sub(r"\D", "", cell) == str(count)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 Kind = Literal["matrix", "log", "totals"]
 
@@ -13,7 +13,9 @@ class ReadOptions:
 
     kind: Kind | None = None
     ad_column: str | None = None
+    more_ad_columns: tuple[str, ...] = ()
     click_column: str | None = None
+    click_value: str | None = None
     impressions_column: str | None = None
     campaign_column: str | None = None
     id_column: str | None = None
@@ -27,7 +29,14 @@ class ReadOptions:
     encoding: str | None = None
     separator: str | None = None
     decimal_mark: str | None = None
+    keep_sums: bool = False
     clicks: Path | None = None
     """A second file, whose rows are the clicks on the log's impressions."""
     clicks_id_column: str | None = None
     clicks_time_column: str | None = None
+
+    def column(self, role: str) -> str | None:
+        return cast(str | None, getattr(self, f"{role}_column"))
+
+    def names(self, role: str) -> bool:
+        return self.column(role) not in (None, "none")

@@ -60,6 +60,7 @@ def test_an_empty_cell_is_no_click_only_where_no_row_says_0(load, refusal):
         ("24013115", HOUR_MS),
         ("2024013115", HOUR_MS),
         ("20240131150400", MS),
+        ("20240131150400250", MS + 250),
         ("45322.6277777778", MS),
         (str(MS // 1000), MS),
         (f"{MS // 1000}.5", MS + 500),
@@ -225,7 +226,7 @@ def test_a_long_log_keeps_its_order_across_chunks(load, refusal):
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3), st.booleans()), min_size=1))
 def test_a_log_equals_the_obvious_merge(load, rows):
     text = "".join(f"{id_},{MS + t},c{id_ % 2},ad{id_ % 3},{click}\n" for id_, t, click in rows)
-    log = load(f"impression id,ts,campaign,ad,click\n{text}")
+    log = load(f"impression id,ts,campaign,ad,click\n{text}", campaign_column="campaign")
     first_times = {}
     for id_, t, _ in rows:
         first_times.setdefault(id_, t)

@@ -10,6 +10,7 @@ CELLS = [[True, False, False], [True, True, False]]
         ("A,B,C\n1,0,0\n1,1,0\n2,1,0\n", "A B C"),
         ("Visitor,A,B,C,Total\n0,1,0,0,1\n1,1,1,0,2\nTotal,2,1,0,3\n", "A B C"),
         ("Group one,,Group two\nA,B,C\n1,0,0\n1,1,0\n", "A B C"),
+        ("Campaign,Spring,Date,2024-01-31\nA,B,C\n1,0,0\n1,1,0\n", "A B C"),
         ("Banner,Video,Text\n1,0,0\n1,1,0\n", "Banner Video Text"),
         (",0,1,2\n0,1,0,0\n1,1,1,0\n", "0 1 2"),
         ("1,2,3\n1,0,0\n1,1,0\n", "1 2 3"),

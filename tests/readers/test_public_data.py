@@ -32,6 +32,13 @@ def test_ads_impressions_and_clicks(public_data, name, ad_column, kind, expected
     assert (len(impressions), sum(impressions), sum(clicks)) == expected
 
 
+def test_a_google_report_is_read_ad_by_ad(public_data):
+    more = ("Description line 1", "Description line 2", "Final URL", "Headline 1", "Headline 2")
+    options = ReadOptions(ad_column="Ad", more_ad_columns=(*more, "Description"))
+    ads = counts(read(public_data / "google_ads_ad_report_utf16.csv", options))
+    assert (len(ads), sum(shown for shown, _ in ads.values())) == (972, 65_136)
+
+
 def test_avazu_ids_and_hours(public_data):
     log = read(public_data / "avazu_sample.csv", ReadOptions(ad_column="C14"))
     assert max(map(len, column(log, "ids"))) == 20

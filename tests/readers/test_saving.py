@@ -115,13 +115,10 @@ def test_windows_1252(load, ad):
 
 @pytest.mark.parametrize(
     ("ad", "encoding"),
-    [("夏のセール", "shift_jis"), ("Скидка", "cp1251"), ("할인", "cp949"), ("新品", "gb18030")],
+    [("夏のセール", "shift_jis"), ("여름 할인", "cp949"), ("新品上市", "gb18030")],
 )
-def test_another_code_page_is_asked_for_instead_of_garbled(load, ad, encoding):
-    saved = f"ad,click\n{ad},1\n".encode(encoding)
-    with pytest.raises(InputError, match=r"line 2.*--encoding"):
-        load(saved)
-    assert column(load(saved, encoding=encoding), "ad") == [ad]
+def test_east_asian_code_pages(load, ad, encoding):
+    assert column(load(f"ad,click\n{ad},1\n".encode(encoding)), "ad") == [ad]
 
 
 def test_an_accent_far_down_decides_the_encoding(load):
@@ -132,6 +129,7 @@ def test_an_accent_far_down_decides_the_encoding(load):
 def test_flags_overrule_detection(load):
     log = load("ad:click\nŻółw:1\n".encode("cp1250"), encoding="cp1250", separator=":")
     assert column(log, "ad") == ["Żółw"]
+    assert column(load(b"ad,click\n\xdf,1\n", encoding="cp1251"), "ad") == ["Я"]
 
 
 NAMES = st.text("ab ,;|\t\n\"'#\\é", min_size=1, max_size=8).map(str.strip).filter(bool)

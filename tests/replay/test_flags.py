@@ -7,7 +7,7 @@ from producer_sim.cli import cli
 from producer_sim.stack import free_port
 
 FILES = {
-    "log.csv": "campaign,ad,click\nhome,a,1\nblog,b,0\n",
+    "log.csv": "campaign,ad,click\nhome,a,1\nblog,b,0\nblog,c,0\n",
     "totals.csv": "ad,impressions,clicks\na,10,2\nb,20,3\n",
 }
 

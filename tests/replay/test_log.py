@@ -70,7 +70,8 @@ def test_campaigns_that_are_not_its_own_are_refused(shell, worker):
 
 @pytest.mark.parametrize("how", ["edited", "shown"])
 def test_a_campaign_that_has_gone_live_is_refused_and_no_other_is_reset(shell, worker, how):
-    log = shell.write("log.csv", "campaign,ad,click", [("blog", "ad1", 1), ("home", "ad1", 0)])
+    rows = [("blog", "ad1", 1), ("home", "ad1", 0), ("home", "ad2", 0)]
+    log = shell.write("log.csv", "campaign,ad,click", rows)
     assert shell.replay(log)["campaigns"].keys() == {"replay-blog", "replay-home"}
     if how == "edited":
         shell.adlever("ads", "add", "replay-home", "ad1")
@@ -99,7 +100,8 @@ def test_live_traffic_elsewhere_does_not_stop_a_rerun_after_a_kill(shell, worker
 
 
 def test_a_run_cut_short_leaves_no_room_for_live_impressions(shell, worker):
-    log = shell.write("log.csv", "campaign,ad,click", [("blog", "ad1", 1), ("home", "ad1", 0)])
+    rows = [("blog", "ad1", 1), ("home", "ad1", 0), ("home", "ad2", 0)]
+    log = shell.write("log.csv", "campaign,ad,click", rows)
     shell.replay(log, "--rounds", 1)
     send_live_impression(shell, "replay-home")
     assert "gone live" in shell.refusal(log)

@@ -1,0 +1,151 @@
+"""A file's ads: which columns make one, and the counts of each, within the service's limits."""
+
+import re
+import zlib
+from dataclasses import replace
+
+import numpy as np
+
+from consumer import limits
+from consumer.errors import InputError
+from producer_sim.readers import cells
+from producer_sim.readers.cell_sql import BLANKS
+from producer_sim.readers.columns import Columns, Role, describe, key, named
+from producer_sim.readers.contents import Counts
+from producer_sim.readers.table import Row, Table
+
+Pair = tuple[str, str]
+_PART_OF_AN_AD = re.compile(
+    r"(ad|creative)(id|name|title|text)?|(long|short)?headline\d*|description(line)?\d*"
+    r"|titlepart\d|finalurl|(image|video)(ad)?(id|name)|(advertised)?(asin|sku)"
+)
+_BEYOND_DOUBT = re.compile(r"(?!adgroup).*id|variant|variation|arm|action")
+
+
+class Catalogue:
+    def __init__(self, table: Table, columns: Columns) -> None:
+        self._table, self._columns, self._size = table, columns, 0
+        self._spellings: dict[tuple[Role, str], str] = {}
+        self._ads: dict[str, dict[str, tuple[int, int, Row | int]]] = {}
+
+    def add(self, row: Row | int, campaign: str, ad: str, shown: int, clicks: int) -> Pair:
+        """Count these, and return the names that they count under."""
+        ad, campaign = self._name(row, "ad", ad), self._name(row, "campaign", campaign)
+        ads = self._ads.setdefault(campaign, {})
+        self._size += ad not in ads
+        shown_before, clicks_before, first_row = ads.get(ad, (0, 0, row))
+        ads[ad] = shown_before + shown, clicks_before + clicks, first_row
+        self._check_limit(self._size, limits.TALLIES, "ads in all its campaigns", "ad")
+        self._check_limit(len(self._ads), limits.CAMPAIGNS, "campaigns", "campaign")
+        self._check_limit(len(ads), limits.ADS_PER_CAMPAIGN, "ads in a campaign", "ad")
+        return campaign, ad
+
+    def campaigns(self) -> dict[str, Counts]:
+        table, campaigns = self._table, {}
+        for name, ads in self._ads.items():
+            for shown, clicked, row in ads.values():
+                # Platforms count a double click twice, which shows only in an ad that is rare.
+                if clicked > max(shown, 9):
+                    problem = f"has {clicked:,} clicks on {shown:,} impressions, which cannot be"
+                    hint = "check --click-column and --impressions-column"
+                    raise table.fault(row, self._columns["ad"], f"{problem}; {hint}")
+            impressions, clicks, _ = zip(*ads.values(), strict=True)
+            campaigns[name] = Counts(
+                list(ads), np.array(impressions), np.minimum(clicks, impressions)
+            )
+        if not any(counts.impressions.any() for counts in campaigns.values()):
+            raise InputError(f"{table.name} has no impressions")
+        if self._size == len(campaigns) > 1 and not table.options.names("campaign"):
+            raise InputError(
+                f"{table.name} has one ad in each campaign, so there is nothing to choose; give "
+                "--campaign-column none to compare them, another --ad-column, or "
+                f"--campaign-column {table.header[self._columns['campaign']]!r} if it is so"
+            )
+        looks: dict[tuple[Role, str], str] = {}
+        for (role, _), name in self._spellings.items():
+            if (other := looks.setdefault((role, key(name) or name), name)) != name:
+                table.notes.append(f"kept {cells.listed([other, name])} apart, though alike")
+                break
+        return campaigns
+
+    def describe(self, kind: str) -> str:
+        every = [tally for ads in self._ads.values() for tally in ads.values()]
+        impressions = cells.counted(sum(tally[0] for tally in every), "impression")
+        clicks = cells.counted(sum(min(tally[:2]) for tally in every), "click")
+        if extra := sum(max(0, clicked - shown) for shown, clicked, _ in every):
+            self._table.notes.append(f"left out {cells.counted(extra, 'click')} with no impression")
+        spread = f" in {len(self._ads):,} campaigns" if len(self._ads) > 1 else ""
+        summary = f"{impressions} and {clicks} of {cells.counted(self._size, 'ad')}{spread}"
+        return self._table.describe(f"{kind}: {summary}; {describe(self._table, self._columns)}")
+
+    def _name(self, row: Row | int, role: Role, cell: str) -> str:
+        """Names that differ only in what cannot be seen all get the first one's spelling."""
+        name = cells.name(cell)
+        is_joined = role == "ad" and self._table.options.more_ad_columns
+        for part in name.split(cells.JOINT) if is_joined else [name]:
+            if problem := cells.name_problem(part):
+                other = "name another --ad-column" if role == "ad" else "--campaign-column none"
+                raise self._table.fault(row, self._columns[role], f"{problem}; mend it, or {other}")
+        if len(name) > limits.NAME_LENGTH:
+            name = f"{name[: limits.NAME_LENGTH - 11]}...{zlib.crc32(name.encode()):08x}"
+        return self._spellings.setdefault((role, cells.look(name)), name)
+
+    def _check_limit(self, count: int, limit: int, what: str, role: Role) -> None:
+        if count > limit:
+            problem = f"{self._table.name} is over the limit of {limit:,} {what}"
+            raise InputError(f"{problem}; is --{role}-column the right one?")
+
+
+def with_joined_ad(table: Table) -> Table:
+    """Give an ad of several columns one more column, which joins the cells that are filled."""
+    options, width = table.options, len(table.header)
+    if not (options.ad_column and options.more_ad_columns):
+        return table
+    parts = [named(table, n, "--ad-column") for n in (options.ad_column, *options.more_ad_columns)]
+
+    def joined(row: list[str]) -> list[str]:
+        return [*row, cells.JOINT.join(row[i].strip() for i in parts if not cells.is_blank(row[i]))]
+
+    filled = ", ".join(f"CASE WHEN trim(c{i}) NOT IN ({BLANKS}) THEN trim(c{i}) END" for i in parts)
+    return replace(
+        table,
+        header=joined(table.header),
+        rows=lambda: ((number, joined(row)) for number, row in table.rows()),
+        sql=f"(SELECT *, concat_ws('{cells.JOINT}', {filled}) AS c{width} FROM {table.sql})",
+        options=replace(options, ad_column=joined(table.header)[-1]),
+    )
+
+
+def check_guess(table: Table, columns: Columns, rows: list[list[str]]) -> None:
+    """Ask where other columns tell apart, or name, the ads that a guessed column does not."""
+    ad, keys = columns["ad"], [key(name) for name in table.header]
+    if table.options.names("ad") or _BEYOND_DOUBT.fullmatch(keys[ad]):
+        return
+    within = [columns["campaign"]] if "campaign" in columns else []
+    # In a log, a visitor's id would pass for a division of the ad group.
+    is_group = keys[ad].startswith("adgroup") and "impressions" in columns
+    chosen: list[int] = []
+    most = (0, 0)
+    for column in [ad, *(i for i in range(len(keys)) if i not in columns.values())]:
+        is_part = column == ad or _PART_OF_AN_AD.fullmatch(keys[column])
+        if is_part or (is_group and _divides(rows, column, ad, keys[column])):
+            parts = [*chosen, column]
+            with_ad = [row for row in rows if not cells.all_blank(row[i] for i in parts)]
+            ads = {tuple(cells.look(row[i]) for i in within + parts) for row in with_ad}
+            if (len(with_ad), len(ads)) > most:
+                chosen, most = parts, (len(with_ad), len(ads))
+    if others := [table.header[column] for column in chosen if column != ad]:
+        flags = " ".join(f"--ad-column {table.header[column]!r}" for column in chosen)
+        hint = f"give {flags} to read them as {cells.counted(most[1], 'ad')}"
+        if not any(cells.is_blank(row[ad]) for row in rows):
+            hint += f", or only --ad-column {table.header[ad]!r} to add them up"
+        problem = f"{table.title(ad)} does not tell apart rows that differ in"
+        raise InputError(f"{table.name}: {problem} {cells.listed(others)}; {hint}")
+
+
+def _divides(rows: list[list[str]], column: int, group: int, name: str) -> bool:
+    """Tell ids or words that each belong to one group from figures, and from devices or days."""
+    pairs = {(row[column], row[group]) for row in rows if not cells.is_blank(row[column])}
+    text = "".join(cell for cell, _ in pairs)
+    is_name = name.endswith("id") or sum(map(str.isalpha, text)) > len(text) / 2
+    return is_name and len(dict(pairs)) == len(pairs)
