@@ -46,9 +46,8 @@ class Catalogue:
             for shown, clicked, row in ads.values():
                 # Platforms count a double click twice, which shows only in an ad that is rare.
                 if clicked > max(shown, 9):
-                    problem = f"has {clicked:,} clicks on {shown:,} impressions, which cannot be"
-                    hint = "check --click-column and --impressions-column"
-                    raise table.fault(row, self._columns["ad"], f"{problem}; {hint}")
+                    problem = f"has {clicked:,} clicks on {shown:,} impressions"
+                    raise table.fault(row, self._columns["ad"], f"{problem}; check --click-column")
             impressions, clicks, _ = zip(*ads.values(), strict=True)
             campaigns[name] = Counts(
                 list(ads), np.array(impressions), np.minimum(clicks, impressions)

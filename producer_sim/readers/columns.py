@@ -51,7 +51,7 @@ def find(header: Sequence[str], options: ReadOptions) -> Columns:
     """Give each column at most one role. The user's choices go first."""
     found: Columns = {}
     for role in sorted(USUAL_NAMES, key=options.names, reverse=True):
-        given = options.column(role)
+        given = getattr(options, f"{role}_column")
         matches = matching(header, [given] if given else USUAL_NAMES[role].split())
         free = [column for column in matches if column not in found.values()]
         if free and given != "none":
@@ -70,7 +70,8 @@ def settle(table: Table, needed: Sequence[Role], optional: Sequence[Role]) -> Co
             if insisted or role == "value" or not all_blank(table.sampled(found[role])):
                 columns[role] = _single(table, found[role])
         elif table.options.names(role):
-            raise _lacks(table, f"left for {table.flag(role)} {table.options.column(role)!r}")
+            given = getattr(table.options, f"{role}_column")
+            raise _lacks(table, f"left for {table.flag(role)} {given!r}")
         elif insisted:
             raise _lacks(table, f"under a usual name for the {role}; {_hint(table, role, found)}")
     return columns

@@ -144,9 +144,6 @@ def _holds_names(row: list[str], below: list[list[str]]) -> bool:
     # pandas numbers its columns from 0, and the ads of a matrix may have any numbers for names.
     if len(texts) > 2 and texts == [str(n) for n in range(len(texts))]:
         return True
-    fewest = min(map(_flags, below[:-1] or below), default=0)
-    return fewest > 1 and _flags(row) < min(fewest, len(texts)) and len(set(texts)) == len(texts)
-
-
-def _flags(row: list[str]) -> int:
-    return sum(cells.flag(cell) is not None for cell in row)
+    own, *others = (sum(cells.flag(cell) is not None for cell in each) for each in [row, *below])
+    fewest = min(others[:-1] or others, default=0)
+    return fewest > 1 and own < min(fewest, len(texts)) and len(set(texts)) == len(texts)

@@ -23,7 +23,6 @@ from producer_sim.readers.delimited import open_delimited
 from producer_sim.readers.options import ReadOptions
 from producer_sim.readers.table import Row, Table
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # A comment or a code fence is no JSON, but a message about quotes in cells would not say so.
 _JSON = re.compile(r'\s*(?:(?:#|//|```).*\n)*(\[\s*)?\{\s*"')
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
@@ -50,7 +49,7 @@ def open_table(path: Path, options: ReadOptions, scratch: Scratch) -> Table:
             plain.symlink_to(path.resolve())
             call = f"read_parquet({literal(plain)}, hive_partitioning = false)"
             return _queried(call, name, "Parquet", options, scratch)
-        if start.startswith(_WORKBOOKS):
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A workbook, new or old.
             sheet = _copy_sheet(path, plain, name)
             return open_delimited(plain, name, f"sheet {sheet!r}", replace(options, separator=","))
         opener = next((how for mark, how in _OPENERS.items() if start.startswith(mark)), open)

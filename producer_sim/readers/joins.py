@@ -46,10 +46,8 @@ def _find_repeats(log: Events, scratch: Scratch) -> None:
     # A clicked row may bear the time of its click.
     shown_ms = f"CASE WHEN {click} != 1 THEN ts_ms END" if "time" in log.columns else "0"
     # Grouping by a hash first is much quicker than by the text, and most logs have few repeats.
-    scratch.query(
-        "CREATE TABLE hashes AS SELECT hash(id) h FROM log GROUP BY h HAVING count(*) > 1"
-    )
     scratch.query(f"""
+        CREATE TABLE hashes AS SELECT hash(id) h FROM log GROUP BY h HAVING count(*) > 1;
         CREATE TABLE copies AS
         SELECT id, n, {click} AS click, {value} AS value, {shown_ms} AS shown_ms,
             CASE WHEN ad != '' THEN hash(nfc_normalize(campaign), nfc_normalize(ad)) END AS pair

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal
 
 Kind = Literal["matrix", "log", "totals"]
 
@@ -35,8 +35,5 @@ class ReadOptions:
     clicks_id_column: str | None = None
     clicks_time_column: str | None = None
 
-    def column(self, role: str) -> str | None:
-        return cast(str | None, getattr(self, f"{role}_column"))
-
     def names(self, role: str) -> bool:
-        return self.column(role) not in (None, "none")
+        return getattr(self, f"{role}_column") not in (None, "none")

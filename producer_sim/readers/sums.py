@@ -22,6 +22,12 @@ _View = list[tuple[Hashable, str]]
 
 def without_sums(lines: list[Line], breakdowns: Sequence[int]) -> list[Line]:
     """Take off one level of sums at a time, and then the footer."""
+    # A grand total, first or last, would spoil the sums of the group that it falls in.
+    for grand, rest in ((_total(lines[:1]), lines[1:]), (_total(lines[-1:]), lines[:-1])):
+        is_top = len({x.ad for x in rest}) > 1 and all(x.impressions < grand[0] for x in rest)
+        may_be = is_top and grand[1] and _total(rest)[0] % grand[0] == 0
+        if may_be and _total(parts := without_sums(rest, breakdowns)) == grand:
+            return parts
     while sums := next(filter(None, (_sums(lines, v) for v in _views(lines, breakdowns))), None):
         lines = [line for index, line in enumerate(lines) if index not in sums]
     return _above_footer(lines)
@@ -43,7 +49,7 @@ def _sums(lines: list[Line], view: _View) -> set[int]:
     """Find a label whose lines add up to the others in each group that has both.
 
     Small counts often add up by chance, so an unknown label must stand for much of the file. One
-    with a digit is a date, a figure or a numbered ad.
+    with a digit may be a date or a figure, and must hold in two groups.
     """
     weights: Counter[str] = Counter()
     for line, (_, label) in zip(lines, view, strict=True):
@@ -51,15 +57,17 @@ def _sums(lines: list[Line], view: _View) -> set[int]:
     whole = max(1, weights.total())
     for label, weight in weights.items():
         said = cells.says_total(label) or label.lower() in ("all", "all ads", "overall")
-        if not said and (4 * weight < whole or any(map(str.isdigit, label))):
+        if not said and 4 * weight < whole:
             continue
         groups = defaultdict[Hashable, tuple[list[int], list[int]]](lambda: ([], []))
         for index, (group, its_label) in enumerate(view):
             groups[group][its_label != label].append(index)
         both = [(sums, parts) for sums, parts in groups.values() if sums and parts]
         # Two equal rows are no part and its sum, unless the label says so.
-        several = any(len({view[i][1] for i in parts if lines[i].clicks}) > 1 for _, parts in both)
-        if both and (said or several) and all(_add_up(lines, *group, said) for group in both):
+        clicked = (parts for sums, parts in both if lines[sums[0]].clicks)
+        several = any(len({view[i][1] for i in p if lines[i].impressions}) > 1 for p in clicked)
+        is_telling = said or (several and (len(both) > 1 or not any(map(str.isdigit, label))))
+        if both and is_telling and all(_add_up(lines, *group, said) for group in both):
             return {index for sums, _ in both for index in sums}
     return set()
 

@@ -111,6 +111,10 @@ def test_an_unseen_difference_makes_no_second_ad(load, counted):
         "x,A,,70,7\nx,B,,50,1\nRazem: reklamy,--,,120,8\nRazem: konto,--,,500,9",
         "x,A,Alle,70,7\nx,A,18-24,30,3\nx,A,65+,40,4\nx,B,Alle,50,1\nx,B,65+,50,1",
         "x,A,,70,7\nx,B,,50,1\nx,Razem: x,,120,8",
+        "x,A,,70,7\nx,B,,50,1\nx,2 Ergebnisse,,120,8",
+        "x,A,1,30,3\nx,B,1,20,1\nx,Razem,1,50,4\nx,A,2,40,4\nx,B,2,30,0\n"
+        "x,Razem,2,70,4\nx,Suma,,120,8",
+        "x,A,1-2,70,7\nx,A,1,30,3\nx,A,2,40,4\nx,B,1-2,50,1\nx,B,1,20,1\nx,B,2,30,0",
         "x,A,All,72,7\nx,A,m,30,3\nx,A,f,40,4\nx,B,m,50,1",
         "x,A,Alle,70,7\nx,B,Alle,50,1\nx,A,m,30,3\nx,A,f,40,4",
         ",,,120,8\nx,All,All,120,8\nx,A,All,70,7\nx,A,m,70,7\nx,B,All,50,1\nx,B,f,50,1",
@@ -122,6 +126,10 @@ def test_sums_are_found_in_any_language_and_breakdown(load, rows):
     totals = load(f"campaign,ad,age,impressions,clicks\n{rows}\n")
     assert counts(totals) == {("x", "A"): (70, 7), ("x", "B"): (50, 1)}
     assert "of totals" in totals.description
+
+
+def test_a_sum_is_found_where_one_ad_has_every_click(load):
+    assert list(by_ad(load("ad,impressions,clicks\nA,50,0\nB,40,3\nRazem,90,3\n"))) == ["A", "B"]
 
 
 def test_an_ad_that_equals_a_sum_by_chance_can_be_kept(load):
