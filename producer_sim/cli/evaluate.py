@@ -1,6 +1,6 @@
 """`adlever-sim evaluate`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,7 +10,7 @@ import click
 from consumer.campaigns import POLICIES, Policy
 from consumer.cli.rule_options import parse_changes, rule_options
 from consumer.errors import InputError
-from consumer.terminal import json_option, note, print_json
+from consumer.terminal import json_option, note, print_json, say
 from producer_sim.cli.file_options import file_options
 from producer_sim.cli.report_option import report_option
 from producer_sim.cli.scenario_flags import scenario_of
@@ -19,13 +19,15 @@ from producer_sim.evaluate.comparison_output import (
     comparison_json,
     comparison_report,
     print_comparison,
+    refusal,
+    refusal_json,
 )
 from producer_sim.evaluate.feature_play import on_feature_world
 from producer_sim.evaluate.plan import MOST_ROUNDS, MOST_RUNS, Wishes
-from producer_sim.evaluate.scenario import Scenario
+from producer_sim.evaluate.scenario import Entrant, Scenario
 from producer_sim.feature_worlds import FEATURE_WORLDS, FEATURES, FeatureWorld
 from producer_sim.readers import Log, Matrix, ReadOptions, read
-from producer_sim.report import write_report
+from producer_sim.report import Report, write_report
 from producer_sim.shop_worlds import SHOP_WORLDS
 from producer_sim.worlds import WORLDS, World
 
@@ -166,9 +168,12 @@ def _compare(
     as_json: bool,
     report_path: Path | None,
 ) -> None:
+    entrants = comparison.scenario.entrants(policies)
+    if comparison.flaw:
+        _refuse(comparison, entrants, as_json, report_path)
+        return
     for line in (*comparison.notes, str(comparison.plan)):
         note(line)
-    entrants = comparison.scenario.entrants(policies)
     outcomes = {who: comparison.play(who.policy, under) for who, under in entrants.items()}
     if as_json:
         print_json(comparison_json(comparison, outcomes))
@@ -176,6 +181,19 @@ def _compare(
         print_comparison(comparison, outcomes)
     if report_path:
         write_report(comparison_report(comparison, outcomes, subject), report_path)
+
+
+def _refuse(
+    comparison: Comparison, entrants: Iterable[Entrant], as_json: bool, report_path: Path | None
+) -> None:
+    for line in comparison.notes:
+        note(line)
+    if as_json:
+        print_json(refusal_json(comparison, entrants))
+    else:
+        say(refusal(comparison))
+    if report_path:
+        write_report(Report(refusal(comparison), comparison.notes), report_path)
 
 
 def _estimate(

@@ -1,6 +1,7 @@
 """Plays each policy on the same matrix, totals or world."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
@@ -12,6 +13,7 @@ from consumer.policies import FloatArray
 from producer_sim.evaluate.figures import Strata
 from producer_sim.evaluate.plan import Plan, Wishes, default_runs, plan_for
 from producer_sim.evaluate.play import CURVE_POINTS, Outcome, play_matrix, play_world
+from producer_sim.evaluate.posterior import Posterior
 from producer_sim.evaluate.scenario import Scenario
 from producer_sim.readers import Counts, Matrix, Totals
 from producer_sim.shops import Shop, fixed_offers
@@ -29,6 +31,8 @@ class Comparison:
     """Does the work, which can take a while."""
     scenario: Scenario
     strata: Strata = None
+    flaw: str | None = None
+    """Why there is nothing to play."""
 
 
 def on_matrix(matrix: Matrix, wishes: Wishes, scenario: Scenario) -> Comparison:
@@ -78,7 +82,7 @@ def on_world(world: World, wishes: Wishes, scenario: Scenario) -> Comparison:
 
 
 def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
-    """Each run plays one campaign, with its ads' rates as the truth. Campaigns take turns."""
+    """Each run plays one campaign, at rates drawn from what its counts support. They take turns."""
     names = [name for name, counts in totals.campaigns.items() if counts.impressions.any()]
     campaigns = [_shown(totals.campaigns[name]) for name in names]
     if not campaigns:
@@ -93,12 +97,12 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
     groups: dict[int, list[int]] = {}
     for turn in turns.tolist():
         groups.setdefault(len(campaigns[turn].ads), []).append(turn)
+    rates = _drawn_rates(campaigns, groups, plan.seed)
 
     def play(policy: Policy, under: Scenario) -> Outcome:
         parts = []
         for number, (ads, group) in enumerate(groups.items()):
-            rates = [campaigns[turn].clicks / campaigns[turn].impressions for turn in group]
-            world = World(totals.description, ads, fixed(rates), plan.rounds)
+            world = World(totals.description, ads, fixed(rates[ads]), plan.rounds)
             pairs = [(names[turn], ad) for turn in group for ad in campaigns[turn].ads]
             world = _priced(world, scenario.prices_of(pairs).reshape(-1, ads))
             own = under.own_priors(pairs)
@@ -110,7 +114,10 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
             )
         return _joined(parts)
 
-    notes = [totals.description, "Each ad's rate in the file is taken as its true rate."]
+    if not any(counts.clicks.any() for counts in campaigns):
+        flaw = "there are no clicks in the file"
+        return Comparison(plan, [totals.description], [], play, scenario, flaw=flaw)
+    notes = [totals.description, "Each run draws the ads' rates from what their counts support."]
     if unshown := sum(int((c.impressions == 0).sum()) for c in totals.campaigns.values()):
         notes.append(f"Ads with no impressions are left out: {unshown:,}.")
     if len(campaigns) == 1:
@@ -121,6 +128,24 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
     )
     balanced = plan.runs > len(campaigns) and plan.runs % len(campaigns) == 0
     return Comparison(plan, notes, [], play, scenario, turns if balanced else None)
+
+
+def _drawn_rates(
+    campaigns: Sequence[Counts], groups: Mapping[int, list[int]], seed: int
+) -> dict[int, FloatArray]:
+    """Return rates by [run, ad] for each group of runs. Every policy meets the same."""
+    posterior = Posterior(
+        np.concatenate([counts.impressions for counts in campaigns], dtype=float),
+        np.concatenate([counts.clicks for counts in campaigns], dtype=float),
+        np.array([len(counts.ads) for counts in campaigns]),
+    )
+    rng = np.random.default_rng([seed, 1])
+    rates = {ads: np.empty((len(group), ads)) for ads, group in groups.items()}
+    for ads, group in groups.items():
+        turns = np.array(group)
+        for turn, runs in Counter(group).items():
+            rates[ads][turns == turn] = posterior.draw(rng, runs, turn)
+    return rates
 
 
 def _priced(world: World, prices: FloatArray) -> World:

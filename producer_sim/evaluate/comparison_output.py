@@ -1,14 +1,17 @@
 """A comparison of policies as JSON, as a table and as a report."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+
+import numpy as np
 
 from consumer.terminal import print_table, say
 from producer_sim.evaluate import figures
 from producer_sim.evaluate.compare import Comparison
+from producer_sim.evaluate.conclusion import conclude, print_conclusion
 from producer_sim.evaluate.play import Outcome
 from producer_sim.evaluate.scenario import Entrant
-from producer_sim.report import Curve, Figure, Report, Table
+from producer_sim.report import Curve, Figure, Intervals, Report, Table
 
 Outcomes = Mapping[Entrant, Outcome]
 
@@ -31,10 +34,24 @@ def comparison_json(comparison: Comparison, outcomes: Outcomes) -> dict[str, obj
         for name, figure in row.items():
             bounded = figure and figure.low is not None and [figure.low, figure.high]
             results[entrant] |= {name: figure and figure.value, f"{name}_interval": bounded or None}
-    return {**asdict(comparison.plan), **comparison.scenario.json_with(results)}
+    return _json(comparison, _conclusion(comparison, outcomes), results)
+
+
+def refusal(comparison: Comparison) -> str:
+    """Return the conclusion where there is nothing to play."""
+    return f"This file cannot tell them apart, because {comparison.flaw}."
+
+
+def refusal_json(comparison: Comparison, entrants: Iterable[Entrant]) -> dict[str, object]:
+    names = "clicks", comparison.scenario.rules.goal, "regret", "regret_p95", "regret_ratio"
+    nothing = dict.fromkeys(name + end for name in names for end in ("", "_interval"))
+    results = dict.fromkeys(entrants, nothing | {"reason": comparison.flaw})
+    return _json(comparison, [refusal(comparison)], results)
 
 
 def print_comparison(comparison: Comparison, outcomes: Outcomes) -> None:
+    print_conclusion(_conclusion(comparison, outcomes), _totals(comparison, outcomes))
+    say("")
     table = _table(comparison, outcomes)
     cells = [[_spell(c) if isinstance(c, Figure) else str(c) for c in row] for row in table.rows]
     print_table(table.header, cells)
@@ -44,14 +61,20 @@ def print_comparison(comparison: Comparison, outcomes: Outcomes) -> None:
 
 
 def comparison_report(comparison: Comparison, outcomes: Outcomes, subject: str) -> Report:
-    rows = _rows(comparison, outcomes)
-    goal = comparison.scenario.rules.goal
-    totals = {entrant: total for entrant, row in rows.items() if (total := row[goal])}
+    totals, goal = _totals(comparison, outcomes), comparison.scenario.rules.goal
     leader = max(totals, key=lambda entrant: (entrant.ruled, totals[entrant].value))
+    headline, *grounds = _conclusion(comparison, outcomes)
     return Report(
-        title=f"Policies compared on {subject}",
-        notes=[*comparison.notes, str(comparison.plan), *comparison.scenario.notes],
-        highlights=[(f"{goal} by {entrant}", total) for entrant, total in totals.items()],
+        title=headline,
+        notes=[" ".join(grounds), f"Policies compared on {subject}."],
+        method=[*comparison.notes, str(comparison.plan), *comparison.scenario.notes],
+        intervals=Intervals(
+            f"{goal.capitalize()} that each policy earns",
+            "The dot is the mean and the bar its 95% interval. The thin line spans the middle 95% "
+            "of single runs.",
+            [(str(who), total) for who, total in totals.items()],
+            spans=[_usual_range(outcomes[who]) for who in totals],
+        ),
         tables=[_table(comparison, outcomes)],
         curves=[
             Curve(str(entrant), each.curve_rounds, each.curve_clicks, entrant == Entrant("uniform"))
@@ -63,6 +86,40 @@ def comparison_report(comparison: Comparison, outcomes: Outcomes, subject: str) 
     )
 
 
+def _json(
+    comparison: Comparison, conclusion: list[str], results: Mapping[Entrant, object]
+) -> dict[str, object]:
+    played = asdict(comparison.plan) | comparison.scenario.json_with(results)
+    return {"conclusion": " ".join(conclusion), **played}
+
+
+def _conclusion(comparison: Comparison, outcomes: Outcomes) -> list[str]:
+    """Runs are paired, and regret differs by the same amount as earnings, with less luck in it."""
+
+    def lead(one: Entrant, other: Entrant) -> Figure:
+        return figures.mean(outcomes[other].regret - outcomes[one].regret, comparison.strata)
+
+    ranked = sorted(outcomes, key=lambda who: outcomes[who].regret.mean())
+    totals, goal = _totals(comparison, outcomes), comparison.scenario.rules.goal
+    lines = conclude(ranked, totals, lead, goal=goal, subject="these runs")
+    if len(ranked) > 1 and (runs := comparison.plan.runs) > 1:
+        ahead = int((outcomes[ranked[0]].regret < outcomes[ranked[1]].regret).sum())
+        lines.append(f"It is ahead of {ranked[1]} in {ahead:,} of {runs:,} runs.")
+    return lines
+
+
+def _totals(comparison: Comparison, outcomes: Outcomes) -> dict[Entrant, Figure]:
+    goal = comparison.scenario.rules.goal
+    return {who: total for who, row in _rows(comparison, outcomes).items() if (total := row[goal])}
+
+
+def _usual_range(outcome: Outcome) -> tuple[float, float]:
+    low, high = np.quantile(
+        outcome.clicks if outcome.earned is None else outcome.earned, [0.025, 0.975]
+    )
+    return float(low), float(high)
+
+
 def _rows(comparison: Comparison, outcomes: Outcomes) -> dict[Entrant, dict[str, Figure | None]]:
     return {entrant: _row(entrant, outcomes, comparison) for entrant in outcomes}
 
@@ -71,15 +128,15 @@ def _row(entrant: Entrant, outcomes: Outcomes, comparison: Comparison) -> dict[s
     outcome, thompson = outcomes[entrant], outcomes.get(Entrant("thompson"))
     strata, earned = comparison.strata, outcome.earned
     row = {
-        "clicks": figures.mean(outcome.clicks, strata),
-        "regret": figures.mean(outcome.regret, strata),
+        "clicks": figures.amount(outcome.clicks, strata, outcome.rounds),
+        "regret": figures.amount(outcome.regret, strata),
         "regret_p95": figures.percentile_95(outcome.regret),
         "regret_ratio": figures.ratio(outcome.regret, thompson.regret, strata)
         if thompson and outcome is not thompson
         else None,
     }
     if earned is not None:
-        row[comparison.scenario.rules.goal] = figures.mean(earned, strata)
+        row[comparison.scenario.rules.goal] = figures.amount(earned, strata)
     if entrant.ruled:
         # Regret differs by the same clicks, but in a world it leaves out the visitors' luck.
         plain = outcomes[Entrant(entrant.policy)]

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +11,6 @@ from consumer.ledger.orders import UNITS
 from consumer.policies import FloatArray
 from producer_sim.readers import Log
 
-Method = Literal["replay", "snips"]
 Codes = NDArray[np.int32]
 
 # A log fails only if its skew is both beyond chance and more than filtering bots would leave.
@@ -26,7 +24,6 @@ _MOST_POSITIONS = 100
 class Evidence:
     """Usable impressions in the log's order. Campaigns and ads are numbered from 0, no gaps."""
 
-    method: Method
     campaigns: list[str]
     left_out: dict[str, str]
     """Why each of the log's other campaigns supports no estimate."""
@@ -42,6 +39,8 @@ class Evidence:
     """The campaign and ad of each `pair`."""
     row: NDArray[np.intp]
     """How many impressions of the whole log came before."""
+    in_first_position: NDArray[np.bool_]
+    """Whether it has the position of its campaign's first impression."""
     goal: Goal = "clicks"
     value: FloatArray | None = None
     """Of each impression's order, or 0. None where the log has no such column."""
@@ -56,16 +55,21 @@ class Evidence:
             return np.asarray(value + self.clicked * self.prices[self.pair])
         return (self.clicked if self.goal == "clicks" else value > 0).astype(float)
 
-    @property
+    @cached_property
     def impressions(self) -> NDArray[np.intp]:
         return np.bincount(self.campaign, minlength=len(self.campaigns))
 
-    @property
+    @cached_property
     def first_pairs(self) -> Codes:
         """Where each campaign starts, if all their ads are numbered one after another."""
         return (np.cumsum(self.ad_counts) - self.ad_counts).astype(np.int32)
 
-    @property
+    @cached_property
+    def owner(self) -> NDArray[np.intp]:
+        """The campaign of each `pair`."""
+        return np.repeat(np.arange(len(self.campaigns)), self.ad_counts)
+
+    @cached_property
     def pair(self) -> Codes:
         return self.first_pairs[self.campaign] + self.ad
 
@@ -77,7 +81,7 @@ def gather(log: Log, rounds: int | None) -> Evidence:
     owner = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)[pair]
     ends = np.cumsum(np.bincount(owner, minlength=len(sizes)))[:-1]
     campaign, ad, turn = np.full((3, len(pair)), -1, np.int32)
-    propensity = np.zeros(len(pair))
+    propensity, in_first_position = np.zeros(len(pair)), np.ones(len(pair), bool)
     ad_counts: dict[str, int] = {}
     left_out: dict[str, str] = {}
     all_names, names = log.pairs, []
@@ -92,11 +96,12 @@ def gather(log: Log, rounds: int | None) -> Evidence:
         campaign[rows], turn[rows] = len(ad_counts), np.arange(len(rows))
         # One propensity throughout says "uniform", even if some ads were filtered out since.
         propensity[rows] = 1 / len(seen) if given is None or not np.ptp(given) else given
+        if position is not None:
+            in_first_position[rows] = position[rows] == position[rows[0]]
         ad_counts[name] = len(seen)
         names += [all_names[each] for each in seen.tolist()]
     kept = campaign >= 0
     return Evidence(
-        "replay" if logged is None else "snips",
         list(ad_counts),
         left_out,
         np.array(list(ad_counts.values()), np.int32),
@@ -107,6 +112,7 @@ def gather(log: Log, rounds: int | None) -> Evidence:
         propensity[kept],
         names,
         np.flatnonzero(kept),
+        in_first_position[kept],
     )
 
 

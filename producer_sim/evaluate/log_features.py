@@ -15,7 +15,8 @@ from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_contexts import Contexts
 from producer_sim.evaluate.log_orders import LogOrders
 from producer_sim.evaluate.log_past import Past, Weighed
-from producer_sim.evaluate.log_walk import Schedule, Walk, sampled, slices
+from producer_sim.evaluate.log_schedule import Schedule
+from producer_sim.evaluate.log_walk import Walk, sampled, slices
 from producer_sim.evaluate.scenario import Scenario
 
 FIT_COST = 4000
@@ -202,18 +203,19 @@ def walk_by_features(
 ) -> Walk:
     """The campaigns in `timed` weigh their past by time before each batch."""
     rng, weights, learned = np.random.default_rng(seed), np.zeros(len(evidence.ad)), 0
-    earned = np.zeros((plan.walkers, len(evidence.campaigns)))
-    per_click = _per_click(evidence)
+    earned = np.zeros((plan.players, len(evidence.campaigns)))
+    shown, per_click = np.zeros(len(evidence.names)), _per_click(evidence)
     by_campaign = np.split(evidence.campaign.argsort(stable=True), evidence.impressions.cumsum())
     for index, rows in enumerate(by_campaign[:-1]):
         campaign = _Campaign(evidence, contexts, rows, scenario, times_s)
-        walkers = _Walkers(campaign, plan.walkers, orders, times_s, timed=index in timed)
+        walkers = _Walkers(campaign, plan.players, orders, times_s, timed=index in timed)
         for part in walkers.parts(plan.step[rows]):
             chances, rates = walkers.chances_and_rates(part, rng)
             earned[:, index] += (chances * rates * per_click[campaign.pairs]).sum(axis=(1, 2))
+            shown[campaign.pairs] += chances[: plan.runs].mean(axis=0).sum(axis=0)
             logged = np.arange(len(part)), campaign.ad[part]
             sample = sampled(evidence, plan, rows[part], chances[:, *logged], rates[logged], rng)
             walkers.learn(sample.run, part[sample.place], sample.clicked)
             weights[rows[part]] = sample.weights
             learned += int(np.count_nonzero(sample.run < plan.runs))
-    return Walk(weights, learned / plan.runs, earned[plan.runs :])
+    return Walk(weights, shown, learned / plan.runs, earned[plan.runs :])

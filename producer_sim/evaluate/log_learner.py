@@ -1,4 +1,4 @@
-"""What a policy knows as it walks through a log."""
+"""What a policy knows as it goes through a log."""
 
 from collections.abc import Sequence
 
@@ -11,12 +11,12 @@ from consumer.policies.adaptive import Timing
 from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
 from producer_sim.evaluate.log_orders import LogOrders
-from producer_sim.evaluate.log_past import Pasts
+from producer_sim.evaluate.log_past import Pasts, Tally
 from producer_sim.evaluate.scenario import Scenario
 
 
 class LogLearner:
-    """Learns the impressions that a walk keeps, by [run, pair]. Priors date from the log's start.
+    """Learns impressions and clicks by [run, pair]. Priors date from the log's start.
 
     `times_s` has the time of each of the log's rows. Only a half-life needs it. With `pasts`,
     their sums replace the counts whenever they are weighed, and later rows are added to those.
@@ -70,13 +70,21 @@ class LogLearner:
         """Add rows of the batch that `odds` started, each to one run."""
         if self._orders:
             self._orders.learn(run, rows, clicked, self._times_s)
+        self.add(run, pair, rows, np.ones(len(rows), bool), clicked)
+
+    def times_of(self, rows: Indices) -> FloatArray | None:
+        """None where nothing fades."""
+        return None if self._times_s is None else self._times_s[rows]
+
+    def add(self, run: Indices, pair: Indices, rows: Indices, shown: Tally, clicks: Tally) -> None:
+        """Add counts, but no orders, at the times of rows of the batch that `odds` started."""
         weights = np.ones(len(rows))
         if self._times_s is not None:
             weights = remaining(self._as_of_s[pair] - self._times_s[rows], self._half_life_s)
-        gains = [weights, weights * clicked]
+        gains = [weights * shown, weights * clicks]
         if self._pasts:
-            self._pasts.add(run, rows, clicked)
-            fresh, pending = self._pasts.fresh[:, run, pair] * weights
-            gains = [fresh, gains[1], weights, pending]
+            self._pasts.add(run, pair, rows, shown, clicks)
+            fresh, pending = self._pasts.fresh[:, run, pair] * gains[0]
+            gains = [fresh, gains[1], gains[0], pending]
         for line, gain in zip(self._sums, gains, strict=True):
             np.add.at(line, (run, pair), gain)

@@ -9,6 +9,7 @@ from consumer.policies.fading import remaining
 from consumer.policies.sales import Sales
 from consumer.policies.worth import Earnings
 from producer_sim.evaluate.evidence import Evidence
+from producer_sim.evaluate.log_past import Tally
 from producer_sim.evaluate.order_book import sizes_of
 
 
@@ -49,13 +50,26 @@ class LogOrders:
         pair, value = self._pair[rows], self._value[rows] * clicked
         drawn = clicked & (run >= self._runs)
         value[drawn] = self._some_value(pair[drawn])
-        weights = clicked * (1.0 if times_s is None else self._aged(pair, times_s[rows]))
-        np.add.at(self._clicks, (run, pair), weights)
         ordered = value > 0
-        size = self._sizes.searchsorted(sizes_of(value[ordered]))
-        for line, gain in zip(self._sold, (weights, weights * value), strict=True):
-            np.add.at(line, (run[ordered], pair[ordered], size), gain[ordered])
+        when_s = None if times_s is None else times_s[rows]
+        self.add(run, pair, clicked, np.flatnonzero(ordered), value[ordered], when_s)
         return np.asarray(ordered)
+
+    def add(
+        self,
+        run: Indices,
+        pair: NDArray[np.integer],
+        clicks: Tally,
+        entry: Indices,
+        value: FloatArray,
+        times_s: FloatArray | None,
+    ) -> None:
+        """Add clicks, and orders of `value`. Each order belongs to an `entry` of the others."""
+        left = np.ones(len(run)) if times_s is None else self._aged(pair, times_s)
+        np.add.at(self._clicks, (run, pair), left * clicks)
+        size = np.minimum(self._sizes.searchsorted(sizes_of(value)), len(self._sizes) - 1)
+        for line, gain in zip(self._sold, (left[entry], left[entry] * value), strict=True):
+            np.add.at(line, (run[entry], pair[entry], size), gain)
 
     def _some_value(self, pair: NDArray[np.integer]) -> FloatArray:
         """That of any of the pair's clicks in the log."""

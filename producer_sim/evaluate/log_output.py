@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from consumer.terminal import per_thousand, print_table, say
+from producer_sim.evaluate.conclusion import conclude, print_conclusion
 from producer_sim.evaluate.log_contexts import MOST_VALUES
-from producer_sim.evaluate.logs import LEAST_EFFECTIVE, Estimate, LogResult, Range, curve_rounds
-from producer_sim.report import Curve, Figure, NoEstimate, Report, Table
+from producer_sim.evaluate.logs import FEWEST_IMPRESSIONS, Estimate, LogResult, Range, curve_rounds
+from producer_sim.evaluate.scenario import Entrant
+from producer_sim.report import Curve, Figure, Intervals, NoEstimate, Report, Table
 
 Cell = str | Figure | NoEstimate
 
-_METHODS = {
-    "replay": "the replay method, as the ads look uniformly random",
-    "snips": "self-normalised inverse propensity weighting",
-}
 _LATER_COLUMNS = ["gain on the log", "regret", "effective", "learned from"]
 _RATES = {"clicks": "Click rates", "conversions": "Conversion rates", "value": "Value per 1,000"}
 _CAMPAIGNS_PRINTED = 20
@@ -25,7 +23,8 @@ def log_json(result: LogResult) -> dict[str, object]:
     results = {who: _policy_json(result, one) for who, one in result.entrants.items()}
     goal = result.evidence.goal
     return {
-        "method": result.evidence.method if result.plan else None,
+        "conclusion": " ".join(_conclusion(result)),
+        "method": "simulation" if result.plan else None,
         "rounds": result.rounds if result.plan else None,
         "runs": result.plan.runs if result.plan else None,
         "logged_clicks": result.logged_clicks if result.plan else None,
@@ -36,41 +35,62 @@ def log_json(result: LogResult) -> dict[str, object]:
 
 
 def print_log(result: LogResult) -> None:
-    for line in _notes(result):
-        say(line)
+    print_conclusion(_conclusion(result), _totals(result))
     if _estimates(result):
         for table in _tables(result, _CAMPAIGNS_PRINTED):
-            rows = [row for row in table.rows if not isinstance(row[1], NoEstimate)]
             say("")
-            print_table(table.header, ([_text(cell) for cell in row] for row in rows))
+            print_table(table.header, ([_text(cell) for cell in row] for row in table.rows))
             say(table.caption)
-    reasons = {str(who): why for who, why in result.entrants.items() if isinstance(why, str)}
-    for reason in dict.fromkeys(reasons.values()):
-        names = ", ".join(name for name, why in reasons.items() if why == reason)
-        say(f"No estimate for {names}, because {reason}.")
+    for line in _notes(result):
+        say(line)
 
 
 def log_report(result: LogResult) -> Report:
     estimates, goal = _estimates(result), result.evidence.goal.capitalize()
-    highlights = [
-        (f"{goal} with {name}", _figure(one.rate.times(result.rounds)))
-        for name, one in estimates.items()
-    ]
     curves = []
     if estimates and result.evidence.goal == "clicks":
         rounds = curve_rounds(result.rounds)
         logged = np.cumsum(result.evidence.clicked)[np.array(rounds) - 1]
         curves = [Curve(name, rounds, one.curve) for name, one in estimates.items()]
         curves.append(Curve("as logged", rounds, logged, reference=True))
-    if estimates:
-        highlights.insert(0, (f"{goal} as logged", Figure(result.logged)))
+    headline, *grounds = _conclusion(result)
+    intervals = Intervals(
+        f"{goal} that each policy would have earned",
+        "The dot is the estimate and the bar its 95% interval. Much of the doubt is shared, so a "
+        "lead can be sure where two bars overlap.",
+        [(str(who), total) for who, total in _totals(result).items()],
+        ("as logged", result.logged),
+    )
     return Report(
-        title="What each policy would have earned",
-        notes=[result.description, *_notes(result)],
-        highlights=highlights,
+        title=headline,
+        notes=[*grounds, result.description],
+        intervals=intervals if estimates else None,
         tables=_tables(result, _CAMPAIGNS_REPORTED),
         curves=curves,
+        method=_notes(result),
     )
+
+
+def _conclusion(result: LogResult) -> list[str]:
+    found = {who: one for who, one in result.entrants.items() if isinstance(one, Estimate)}
+    if not found:
+        names, reason = ", ".join(map(str, result.entrants)), next(iter(result.entrants.values()))
+        return ["This log cannot tell them apart.", f"No estimate for {names}, because {reason}."]
+    return conclude(
+        sorted(found, key=lambda who: -found[who].rate.value),
+        _totals(result),
+        lambda one, other: found[one].lead_over(found[other]),
+        goal=result.evidence.goal,
+        subject="this log",
+    )
+
+
+def _totals(result: LogResult) -> dict[Entrant, Figure]:
+    return {
+        who: _figure(one.rate.times(result.rounds))
+        for who, one in result.entrants.items()
+        if isinstance(one, Estimate)
+    }
 
 
 def _estimates(result: LogResult) -> dict[str, Estimate]:
@@ -81,7 +101,8 @@ def _policy_json(result: LogResult, one: Estimate | str) -> dict[str, object]:
     names = result.evidence.goal, "regret", "rate"
     if isinstance(one, str):
         return dict.fromkeys(names) | {"reason": one}
-    ranges = dict(zip(names, (one.rate.times(result.rounds), one.regret, one.rate), strict=True))
+    total, rate = _figure(one.rate.times(result.rounds)), _figure(one.rate)
+    ranges = dict(zip(names, (total, one.regret, rate), strict=True))
     by_campaign = zip(result.evidence.campaigns, one.campaigns, strict=True)
     return {
         **{name: figure.value for name, figure in ranges.items()},
@@ -97,18 +118,22 @@ def _policy_json(result: LogResult, one: Estimate | str) -> dict[str, object]:
 
 def _notes(result: LogResult) -> list[str]:
     plan, left_out = result.plan, list(result.evidence.left_out.items())
-    if plan is None:
+    if plan is None or result.worlds is None:
         return result.scenario.notes
     notes = [
-        f"Estimated on {result.rounds:,} impressions by {_METHODS[result.evidence.method]}: "
-        f"means of {plan.runs:,} runs, with 95% intervals.",
-        "Each policy learned only from the impressions that it might have shown itself, "
-        f"in batches of {plan.delay:,} or {plan.growth:.0%} of those so far, whichever is more. "
-        "Live, it would learn from them all.",
+        f"Each policy played {result.rounds:,} impressions in each of {plan.runs:,} draws of the "
+        f"rates that the log supports. It learned in batches of {plan.delay:,} or "
+        f"{plan.growth:.0%} of those so far, whichever is more."
     ]
-    if result.scenario.rules.half_life:
+    if targeted := int(result.worlds.targeted.sum()):
         notes.append(
-            "A half-life therefore leaves the policy less evidence here than it would live."
+            "Campaigns whose logger chose by the visitor, so that impressions are weighted by "
+            f"their propensities: {targeted:,}."
+        )
+    if result.worlds.part_time:
+        notes.append(
+            "Ads that came or went, and are played only while the log has them: "
+            f"{result.worlds.part_time:,}."
         )
     if result.evidence.value is not None:
         notes.append("An order is learned with its click, and is not weighed by time.")
@@ -129,6 +154,8 @@ def _notes_on_adaptive(result: LogResult) -> list[str]:
         f"Of the values of {name!r}, all but the {MOST_VALUES:,} commonest were taken for missing."
         for name in result.pooled
     ]
+    if result.scenario.rules.features:
+        notes.append("The gain from features is learned from part of the log, and so understated.")
     without, campaigns = (
         "adaptive made no allowance for changes or the time of day",
         len(result.evidence.campaigns),
@@ -148,9 +175,7 @@ def _tables(result: LogResult, most_campaigns: int) -> list[Table]:
     if result.plan:
         rate = _rate(result, result.logged / result.rounds)
         rows.append(["as logged", Figure(result.logged), rate, "", "", "", ""])
-    caption = (
-        "Regret is against always showing the best ad; effective is the effective sample size."
-    )
+    caption = "Regret is against the best ad of the moment; effective is the effective sample size."
     if result.scenario.rules.features:
         caption += " Choosing by features can beat that ad, and then the regret is 0."
     goal = result.evidence.goal
@@ -169,7 +194,7 @@ def _policy_cells(result: LogResult, one: Estimate | str) -> Sequence[Cell]:
         _figure(one.rate.times(result.rounds)),
         _rate(result, one.rate.value),
         f"{ratio.value - 1:+.0%} ({ratio.low - 1:+.0%} to {ratio.high - 1:+.0%})",
-        _figure(one.regret),
+        one.regret,
         Figure(round(one.effective)),
         Figure(round(one.learned_from)),
     ]
@@ -187,7 +212,7 @@ def _campaign_table(result: LogResult, most: int) -> Table:
         rows.append([evidence.campaigns[i], shown, rate, *cells])
     which = f"the {most} largest campaigns" if len(impressions) > most else "each campaign"
     caption = (
-        f"{_RATES[evidence.goal]} in {which}; too few is an effective size below {LEAST_EFFECTIVE}."
+        f"{_RATES[evidence.goal]} in {which}; too few is under {FEWEST_IMPRESSIONS} impressions."
     )
     return Table("Campaigns", ["campaign", "impressions", "as logged", *estimates], rows, caption)
 

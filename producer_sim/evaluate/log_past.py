@@ -18,6 +18,8 @@ from producer_sim.evaluate.evidence import Evidence
 _OVERHEAD_ADS = 150
 _BUDGET = 150_000
 
+Tally = NDArray[np.bool_] | NDArray[np.int64]
+
 
 class Weighed(NamedTuple):
     starts_s: NDArray[np.int64]
@@ -49,12 +51,12 @@ class Past:
         self._starts_s = np.zeros(1, np.int64)
         self._counts = np.zeros((4, runs, ads, 1))
         """Impressions and clicks, and then what the half-life has left of both."""
-        self._new: list[tuple[Indices, Indices, FloatArray, NDArray[np.bool_]]] = []
+        self._new: list[tuple[Indices, Indices, FloatArray, Tally, Tally | int]] = []
 
     def add(
-        self, run: Indices, ad: Indices, times_s: FloatArray, clicked: NDArray[np.bool_]
+        self, run: Indices, ad: Indices, times_s: FloatArray, clicks: Tally, shown: Tally | int = 1
     ) -> None:
-        self._new.append((run, ad, times_s, clicked))
+        self._new.append((run, ad, times_s, clicks, shown))
 
     def weighed(self, now_s: float, exposure: FloatArray | None = None) -> Weighed:
         """`exposure`, by [run, ad, period], replaces the impressions in looking for changes."""
@@ -82,10 +84,10 @@ class Past:
         )
         counts[..., into] = np.add.reduceat(self._counts, firsts, axis=-1)
         counts[2:] *= remaining(now_s - self._as_of_s, self._half_life_s)
-        for run, ad, times_s, clicked in self._new:
+        for run, ad, times_s, clicks, shown in self._new:
             cells = run, ad, starts_s.searchsorted(times_s, "right") - 1
             left = remaining(now_s - times_s, self._half_life_s)
-            gains = np.array([np.ones(len(left)), clicked, left, left * clicked])
+            gains = np.array([np.ones(len(left)) * shown, clicks, left * shown, left * clicks])
             for line, gain in zip(counts, gains, strict=True):
                 np.add.at(line, cells, gain)
         self._starts_s, self._counts, self._as_of_s, self._new = starts_s, counts, now_s, []
@@ -108,12 +110,12 @@ class Pasts:
         """By [2, run, pair]: what a new impression weighs, and how much of it is pending."""
         self.suspects = np.zeros(shape, bool)
 
-    def add(self, run: Indices, rows: Indices, clicked: NDArray[np.bool_]) -> None:
+    def add(self, run: Indices, pair: Indices, rows: Indices, shown: Tally, clicks: Tally) -> None:
         campaigns = self._evidence.campaign[rows]
         for campaign in self._by_campaign.keys() & np.unique(campaigns).tolist():
-            own = rows[mine := campaigns == campaign]
-            ad = self._evidence.ad[own].astype(np.intp)
-            self._by_campaign[campaign].add(run[mine], ad, self._times_s[own], clicked[mine])
+            own = campaigns == campaign
+            ad, times_s = pair[own] - self._evidence.first_pairs[campaign], self._times_s[rows[own]]
+            self._by_campaign[campaign].add(run[own], ad, times_s, clicks[own], shown[own])
 
     def weigh_due(
         self, pairs: Indices, rows: Indices, member: Indices

@@ -3,6 +3,9 @@
 The policy keeps an impression with a chance in proportion to its own probability of that ad over
 the log's. What it keeps is then distributed as its own traffic would be. On a uniform log that
 is the replay method of Li et al. (2011); otherwise the rejection sampling of Dudik et al. (2012).
+
+Only the gain from features is measured so. As many rehearsals as runs take the same walk on clicks
+drawn afresh, and show how much of an outcome is luck in learning.
 """
 
 from collections.abc import Iterator
@@ -17,38 +20,17 @@ from consumer.policies.contest import Indices
 from consumer.policies.odds import every_ad
 from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_learner import LogLearner
+from producer_sim.evaluate.log_schedule import Schedule, batches
 
-# Only the lowest propensity makes the sampling exact, and it would keep almost nothing.
-_PACE_QUANTILE = 0.05
-_GROWTHS = (0.02, 0.05, 0.1, 0.25, 0.5, 1.0)
-_FEWEST_RUNS, _ENOUGH_RUNS, _MOST_RUNS = 2, 5, 20
-# Probabilities that one policy may work out: a few seconds' worth.
-_BUDGET = 2_000_000
 _CELLS_AT_ONCE = 1 << 20
-
-
-@dataclass(frozen=True)
-class Schedule:
-    runs: int
-    rehearsals: int
-    """More runs, on clicks drawn afresh. They show how much of an outcome is luck in learning."""
-    delay: int
-    growth: float
-    """The policy learns after `delay` more rounds, or this share of all so far if that is more."""
-    pace: FloatArray
-    """For each campaign, about the share of its impressions that a policy keeps."""
-    step: Indices
-    """For each impression, how often its campaign's policy has learned before it."""
-
-    @property
-    def walkers(self) -> int:
-        return self.runs + self.rehearsals
 
 
 @dataclass(frozen=True)
 class Walk:
     weights: FloatArray
     """For each impression, the mean over the runs. Its expectation is 1 in a sound log."""
+    shown: FloatArray
+    """For each pair, the impressions that a run would have given it."""
     kept: float
     """Impressions that a run learned from."""
     earned: FloatArray
@@ -66,31 +48,6 @@ class Sample(NamedTuple):
     clicked: NDArray[np.bool_]
 
 
-def schedule(
-    evidence: Evidence, runs: int | None, delay: int | None, fit_cost: int = 0
-) -> Schedule:
-    """Learn as often, and run as many times, as the budget allows.
-
-    `fit_cost` is what learning once costs a run, in probabilities.
-    """
-    impressions = evidence.impressions
-    ranked = evidence.propensity[np.lexsort((evidence.propensity, evidence.campaign))]
-    pace = ranked[np.cumsum(impressions) - impressions + (impressions * _PACE_QUANTILE).astype(int)]
-    if not delay:
-        # The first few rounds teach too little to be worth a fit each.
-        delay = int(np.clip((impressions * pace).max() / 200, 10, 100)) if fit_cost else 1
-    for growth in _GROWTHS:
-        ends = np.array([*_batch_ends((impressions * pace).max(), delay, growth)])
-        work = int(
-            ((ends.searchsorted(impressions * pace) + 1) * (evidence.ad_counts + fit_cost)).sum()
-        )
-        if work * _ENOUGH_RUNS <= _BUDGET:
-            break
-    affordable = min(max(_BUDGET // work, _FEWEST_RUNS), _MOST_RUNS)
-    step = ends.searchsorted(evidence.turn * pace[evidence.campaign], side="right")
-    return Schedule(runs or affordable, affordable, delay, growth, pace, step)
-
-
 def walk(
     learner: LogLearner,
     evidence: Evidence,
@@ -103,15 +60,10 @@ def walk(
 
     `worth` is what an impression of each ad earns of the goal.
     """
-    rng, walkers = np.random.default_rng(seed), plan.walkers
-    first_pairs, weights = evidence.first_pairs.astype(np.intp), np.zeros(len(evidence.ad))
+    rng, walkers = np.random.default_rng(seed), plan.players
+    weights = np.zeros(len(evidence.ad))
     shown, learned = np.zeros((walkers, evidence.ad_counts.sum())), 0
-    for batch in _batches(evidence, plan):
-        campaigns, member, sizes = np.unique(
-            evidence.campaign[batch], return_inverse=True, return_counts=True
-        )
-        ads = np.arange(evidence.ad_counts[campaigns[0]])
-        pairs = first_pairs[campaigns, None] + ads
+    for batch, _, member, sizes, pairs in batches(evidence, plan):
         chances = learner.odds(pairs, batch, member).shares(every_ad((walkers, *pairs.shape)))
         shown[:, pairs] += chances * sizes[:, None]
         for part in slices(len(batch), max(1, _CELLS_AT_ONCE // walkers)):
@@ -122,8 +74,8 @@ def walk(
             )
             learner.learn(run, pair[place], rows[place], clicked)
             learned += int(np.count_nonzero(run < plan.runs))
-    earned = np.add.reduceat(shown[plan.runs :] * worth, first_pairs, axis=1)
-    return Walk(weights, learned / plan.runs, earned)
+    earned = np.add.reduceat(shown[plan.runs :] * worth, evidence.first_pairs, axis=1)
+    return Walk(weights, shown[: plan.runs].mean(axis=0), learned / plan.runs, earned)
 
 
 def sampled(
@@ -137,25 +89,42 @@ def sampled(
     """`chances` by [walker, row], and the rehearsals' `rates` by row, are of the logged ads."""
     ratios = chances / evidence.propensity[rows]
     kept = rng.random(ratios.shape) < ratios * plan.pace[evidence.campaign[rows]]
-    by_run = kept / evidence.propensity[rows] if evidence.method == "replay" else ratios
     run, place = kept.nonzero()
     drawn = rng.random(len(place)) < rates[place]
     clicked = np.where(run < plan.runs, evidence.clicked[rows][place], drawn)
-    return Sample(by_run[: plan.runs].mean(axis=0), run, place, clicked)
+    return Sample(ratios[: plan.runs].mean(axis=0), run, place, clicked)
 
 
-def _batch_ends(rounds: float, delay: int, growth: float) -> Iterator[int]:
-    end = 0
-    while end <= rounds:
-        end += max(delay, int(end * growth))
-        yield end
+class Gain(NamedTuple):
+    """Of the goal, by campaign."""
+
+    value: FloatArray
+    variance: FloatArray
+    along: FloatArray
+    """By row, adding up to `value`."""
 
 
-def _batches(evidence: Evidence, plan: Schedule) -> list[Indices]:
-    """Group impressions by step. Campaigns with equally many ads take their steps together."""
-    keys = evidence.ad_counts[evidence.campaign] * (plan.step.max() + 1) + plan.step
-    order = keys.argsort(stable=True)
-    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+def gain(evidence: Evidence, ours: Walk, other: Walk, worth: FloatArray) -> Gain:
+    """Estimate how much more one walk earns, doubly robustly. `worth` is by [world, pair].
+
+    The ads' rates account for which ads each walk shows, and weighted residuals for to whom.
+    Weights are clipped where one click would outweigh the chance variation of all the campaign's.
+    """
+    campaign, pair, mean = evidence.campaign, evidence.pair, worth.mean(axis=0)
+    most = np.maximum(evidence.ad_counts, np.sqrt(np.bincount(campaign, evidence.clicked)))[
+        campaign
+    ]
+    extra = np.minimum(ours.weights, most) - np.minimum(other.weights, most)
+    residual, shifted = evidence.earned - mean[pair], ours.shown - other.shown
+    by_ads = np.add.reduceat(shifted * mean, evidence.first_pairs)
+    along = extra * residual + (by_ads / evidence.impressions)[campaign]
+    # Where no heavy impression happens to be clicked, its own residual understates the risk.
+    usual = (np.bincount(campaign, residual**2) / evidence.impressions)[campaign]
+    noise = np.maximum(*(np.bincount(campaign, extra**2 * each) for each in (residual**2, usual)))
+    unweighted = (shifted - np.bincount(pair, extra)) * worth
+    doubt = np.add.reduceat(unweighted, evidence.first_pairs, axis=1).var(axis=0, ddof=1)
+    luck = ours.earned.var(axis=0, ddof=1) + other.earned.var(axis=0, ddof=1)
+    return Gain(np.bincount(campaign, along).astype(float), noise + doubt + luck, along)
 
 
 def slices(length: int, size: int) -> Iterator[slice]:

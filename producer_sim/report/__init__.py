@@ -4,6 +4,7 @@ from consumer.report.content import Figure, NoEstimate, Table
 from producer_sim.report.content import (
     Checkpoint,
     Curve,
+    Intervals,
     Preferences,
     Report,
     checkpoint_rounds,
@@ -14,6 +15,7 @@ __all__ = [
     "Checkpoint",
     "Curve",
     "Figure",
+    "Intervals",
     "NoEstimate",
     "Preferences",
     "Report",

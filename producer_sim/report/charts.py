@@ -9,7 +9,7 @@ import numpy as np
 from consumer.policies import interval
 from consumer.report.charts import ADS_DRAWN, LEADERS, SIDE, Axis, points_of
 from consumer.report.content import Figure
-from producer_sim.report.content import Checkpoint, Curve
+from producer_sim.report.content import Checkpoint, Curve, Intervals
 
 _POINTS_PER_CURVE = 400
 _POINTS_PER_BELL = 49
@@ -54,6 +54,14 @@ class AdsChart:
     """The most shown first."""
     impressions: float
     left_out: int
+
+
+def intervals_axis(intervals: Intervals) -> Axis:
+    """It starts at 0, so that a small difference looks small."""
+    ends = [figure.high or figure.value for _, figure in intervals.rows]
+    ends += [high for _, high in intervals.spans]
+    ends += [intervals.reference[1]] if intervals.reference else []
+    return Axis.reaching(1.04 * max(ends) or 1)
 
 
 def clicks_chart(curves: Sequence[Curve]) -> ClicksChart:

@@ -33,6 +33,18 @@ class Curve:
 
 
 @dataclass(frozen=True)
+class Intervals:
+    """Named figures, drawn with their intervals on one axis."""
+
+    title: str
+    caption: str
+    rows: Sequence[tuple[str, Figure]]
+    reference: tuple[str, float] | None = None
+    spans: Sequence[tuple[float, float]] = ()
+    """For each row or for none: a wider range, drawn thin."""
+
+
+@dataclass(frozen=True)
 class Preferences:
     """One run of a simulated world whose best ad depends on a feature. Arrays are [ad, value]."""
 
@@ -65,6 +77,9 @@ class Report:
     ads_caption: str = ""
     """Whose selections the checkpoints hold, such as "One run of thompson."."""
     preferences: Preferences | None = None
+    intervals: Intervals | None = None
+    method: Sequence[str] = ()
+    """Sentences at the end, on how the figures were made."""
 
 
 def checkpoint_rounds(rounds: int) -> list[int]:

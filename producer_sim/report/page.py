@@ -19,6 +19,7 @@ def render(report: Report) -> str:
         title=report.title,
         notes=report.notes,
         report=report,
+        intervals_axis=report.intervals and charts.intervals_axis(report.intervals),
         clicks=charts.clicks_chart(report.curves) if report.curves else None,
         ads=charts.ads_chart(report.ads, report.checkpoints) if has_ads else None,
         preferred_clicks=report.preferences and charts.clicks_chart(report.preferences.curves),

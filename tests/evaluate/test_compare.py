@@ -39,8 +39,8 @@ def totals(tmp_path):
     path = tmp_path / "totals.csv"
     path.write_text(
         "campaign,ad,impressions,clicks\n"
-        "home,a,1000,100\nhome,b,1000,300\nhome,unshown,0,0\n"
-        "shop,a,1000,10\nshop,b,500,10\nshop,c,500,30\n"
+        "home,a,1000000,100000\nhome,b,1000000,300000\nhome,unshown,0,0\n"
+        "shop,a,1000000,10000\nshop,b,500000,10000\nshop,c,500000,30000\n"
     )
     return path
 
@@ -83,9 +83,8 @@ def test_a_batch_drawn_round_by_round_agrees_with_one_drawn_at_once():
 
 
 def test_totals_are_worlds_and_campaigns_take_turns(totals):
-    found = result(totals, "--policy", "uniform")
-    uniform = found["policies"]["uniform"]
-    assert found["rounds"] == 2000
+    assert result(totals, "--policy", "uniform")["rounds"] == 2_000_000
+    uniform = result(totals, "--policy", "uniform", "--rounds", 2000)["policies"]["uniform"]
     assert uniform["regret"] == pytest.approx(2000 * (0.1 + 0.03) / 2, rel=0.01)
     low, high = uniform["clicks_interval"]
     assert high - low < 8
@@ -111,7 +110,9 @@ def test_the_table_and_report_say_what_was_played(matrix, tmp_path):
     plan = "5 runs of 600 rounds, learning after every 20 rounds"
     assert plan in shown.stderr
     assert plan in (tmp_path / "report.html").read_text()
-    first_column = [line.split()[0] for line in shown.stdout.splitlines()[:5]]
+    conclusion, _, table = shown.stdout.split("\n\n")
+    assert conclusion.splitlines()[0] in (tmp_path / "report.html").read_text()
+    first_column = [line.split()[0] for line in table.splitlines()[:5]]
     assert first_column == ["policy", "thompson", "ucb", "uniform", "adaptive"]
 
 

@@ -21,7 +21,7 @@ def test_every_world_plays_with_its_features(world, rounds, tmp_path):
 
 
 def test_only_adaptive_has_a_row_with_features():
-    rows = run("--world", "by-device", *SHORT).stdout
+    rows = run("--world", "by-device", *SHORT).stdout.split("\n\n")[-1]
     assert rows.count("+ features") == rows.count("adaptive + features") == 1
     assert "Rules: features device,country,source." in rows
 

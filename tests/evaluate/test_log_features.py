@@ -44,14 +44,14 @@ def rates_without_and_with(log, pace=None, priors=None, **rules):
     return [each.rate for each in result.entrants.values()]
 
 
-@pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["replay", "snips"])
+@pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["even", "skewed"])
 def test_features_gain_where_the_device_decides(shares):
     plain, by_device = rates_without_and_with(device_log(BY_DEVICE, shares))
     assert plain.low < 1 / 6
     assert plain.high < 0.22 < by_device.low < 0.3
 
 
-@pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["replay", "snips"])
+@pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["even", "skewed"])
 def test_features_gain_nothing_where_one_ad_is_best_for_all(shares):
     plain, by_device = rates_without_and_with(device_log(SAME_TASTE, shares))
     assert by_device.value == pytest.approx(plain.value, rel=0.05)

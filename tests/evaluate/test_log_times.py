@@ -87,6 +87,6 @@ def test_a_past_fades_each_impression_from_its_own_time():
 
 def test_the_notes_say_when_time_was_not_allowed_for(monkeypatch):
     log = collapse()
-    assert "has no times, so adaptive" in " ".join(log_report(played(log)).notes)
+    assert "has no times, so adaptive" in " ".join(log_report(played(log)).method)
     monkeypatch.setattr(log_past, "_BUDGET", 1)
-    assert "impressions: 1 of 1." in " ".join(log_report(played(timed(log))).notes)
+    assert "impressions: 1 of 1." in " ".join(log_report(played(timed(log))).method)

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from consumer.policies.contest import contest
 from producer_sim.cli import cli
 from producer_sim.evaluate.logs import evaluate_log
-from producer_sim.evaluate.weighting import self_normalised
+from producer_sim.evaluate.play import play_world
 from producer_sim.readers import Chunk, Counts, Log, ReadOptions, read
+from producer_sim.worlds import World, fixed
 
 RATES = np.array([0.05, 0.1, 0.2, 0.12])
 EVEN, SKEWED = np.full(4, 0.25), np.array([0.5, 0.25, 0.1, 0.15])
@@ -32,33 +32,23 @@ def visitors(rounds, shares, seed=0):
     return ad, rng.random(rounds) < RATES[ad]
 
 
-def live_rate(policy, rounds, runs=1000):
-    """The truth: what the policy earns on fresh visitors, learning after each."""
-    rng, run = np.random.default_rng(1), np.arange(runs)
-    impressions, clicks = np.zeros((2, runs, 4))
-    for _ in range(rounds):
-        ad = contest(policy, impressions, clicks).winners(rng)
-        impressions[run, ad] += 1
-        clicks[run, ad] += rng.random(runs) < RATES[ad]
-    return (impressions @ RATES).mean() / rounds
-
-
 def estimate(log, policy="thompson", **options):
-    return evaluate_log(log, policies=[policy], **options).policies[policy]
+    return evaluate_log(log, policies=[policy], **{"runs": 30, "delay": 200} | options).policies[
+        policy
+    ]
 
 
 @pytest.mark.parametrize("policy", ["thompson", "ucb", "uniform"])
-@pytest.mark.parametrize(
-    ("shares", "rounds"), [(EVEN, 1200), (SKEWED, 3000)], ids=["replay", "snips"]
-)
+@pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["even", "skewed"])
 @pytest.mark.slow
-def test_estimates_centre_on_the_truth_and_intervals_cover_it(policy, shares, rounds):
-    truth = live_rate(policy, round(rounds * shares.min()))
-    rates = []
+def test_estimates_centre_on_the_truth_and_intervals_cover_it(policy, shares):
+    world = World("", 4, fixed(RATES), 2000)
+    live = play_world(policy, world, rounds=2000, runs=1000, delay=200, seed=0)
+    truth, rates = RATES.max() - live.regret.mean() / 2000, []
     for seed in range(100):
-        ad, clicked = visitors(rounds, shares, seed)
+        ad, clicked = visitors(2000, shares, seed)
         log = log_of(ad, clicked, None if shares is EVEN else shares[ad])
-        rates.append(estimate(log, policy, seed=seed, runs=4, delay=8).rate)
+        rates.append(estimate(log, policy, seed=seed).rate)
     values = np.array([rate.value for rate in rates])
     assert values.mean() == pytest.approx(truth, rel=0.05)
     assert sum(rate.low <= truth <= rate.high for rate in rates) >= 90
@@ -74,6 +64,51 @@ def test_propensities_undo_a_logger_that_knew_its_visitors():
     rate = estimate(log_of(ad, clicked, shares[np.arange(len(ad)), ad]), "uniform").rate
     assert rate.low < RATES.mean() < rate.high
     assert clicked.mean() < rate.low
+
+
+@pytest.mark.parametrize("holdout", [0, 0.1])
+def test_a_logger_that_gave_each_visitor_their_ad_flatters_no_policy(holdout):
+    rng = np.random.default_rng(0)
+    liked, held_out = rng.integers(4, size=20_000), rng.random(20_000) < holdout
+    ad = np.where(held_out, rng.integers(4, size=len(liked)), liked)
+    clicked = rng.random(len(ad)) < np.where(ad == liked, 0.3, 0.1)
+    rate = estimate(log_of(ad, clicked, np.where(held_out, 0.25, 0.99 + ad / 400)), "uniform").rate
+    assert rate.low < 0.15 < rate.high
+    assert rate.value < (0.17 if holdout else 0.22)
+
+
+def test_later_positions_are_not_taken_for_targeting():
+    position, rng = np.arange(8000) % 4, np.random.default_rng(0)
+    log = log_of(position, rng.random(8000) < RATES[position], 0.99 + position / 400, position)
+    assert estimate(log, "uniform").rate.value == pytest.approx(RATES.mean(), rel=0.06)
+
+
+def test_ads_that_come_and_go_are_played_only_while_they_are_there():
+    ad, rng = visitors(8000, EVEN)[0], np.random.default_rng(1)
+    ad = np.where(np.arange(8000) < 2000, ad % 2, 2 + ad % 2)
+    log = log_of(ad, rng.random(8000) < RATES[ad], np.where(ad % 2, 0.5001, 0.4999))
+    rate = estimate(log, "uniform").rate
+    assert RATES.mean() < rate.low < RATES[ad].mean() < rate.high
+
+
+def test_a_fall_in_all_rates_is_not_blamed_on_the_ads_then_shown():
+    rng, late = np.random.default_rng(0), np.arange(40_000) >= 10_000
+    shares = np.where(late[:, None], [0.02, 0.02, 0.94, 0.02], EVEN)
+    ad = (rng.random((len(late), 1)) > shares.cumsum(axis=1)).sum(axis=1)
+    level = np.where(late, 0.3, 1)
+    log = log_of(ad, rng.random(len(ad)) < RATES[ad] * level, shares[np.arange(len(ad)), ad])
+    rate = estimate(log, "uniform").rate
+    assert rate.low < RATES.mean() * level.mean() < rate.high < 1.25 * rate.low
+
+
+def test_equal_ads_seldom_give_a_winner():
+    found = 0
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        log = log_of(rng.integers(4, size=2000), rng.random(2000) < 0.1)
+        one, other = (estimate(log, name, seed=seed, delay=400) for name in ("thompson", "uniform"))
+        found += one.lead_over(other).low > 0
+    assert found <= 2
 
 
 def test_regret_is_against_the_best_ad():
@@ -94,7 +129,7 @@ def test_campaigns_learn_apart_and_a_biased_one_is_left_out():
     campaign = rng.integers(3, size=len(ad))
     ad = np.choose(campaign, [ad, 7 - ad, 8 + rng.choice(4, len(ad), p=SKEWED)])
     log = log_of(ad, clicked, campaigns=["home", "mirror", "biased"])
-    result = evaluate_log(log, policies=["thompson"])
+    result = evaluate_log(log, policies=["thompson"], runs=10, delay=200)
     assert result.evidence.campaigns == ["home", "mirror"]
     assert "not shown uniformly" in result.evidence.left_out["biased"]
     assert result.rounds == (campaign < 2).sum()
@@ -103,7 +138,7 @@ def test_campaigns_learn_apart_and_a_biased_one_is_left_out():
 
 def test_options_cut_the_log_and_slow_the_learning():
     log = log_of(*visitors(8000, EVEN))
-    assert evaluate_log(log, policies=["ucb"], rounds=1000).rounds == 1000
+    assert evaluate_log(log, policies=["ucb"], rounds=1000, delay=100).rounds == 1000
     assert estimate(log, seed=3).rate == estimate(log, seed=3).rate != estimate(log, seed=4).rate
     assert estimate(log, delay=5000).rate.high < estimate(log).rate.low
 
@@ -111,18 +146,16 @@ def test_options_cut_the_log_and_slow_the_learning():
 def unsupportive_logs():
     ad, clicked = visitors(4000, EVEN)
     skewed, _ = visitors(4000, SKEWED)
-    halves = np.where(np.arange(4000) < 2000, ad % 2, 2 + ad % 2)
     return {
         "one ad has": log_of(skewed, clicked),
         "change along the log": log_of(np.sort(ad), clicked),
         "differ by position": log_of(ad, clicked, position=ad // 2),
         "only one ad": log_of(ad * 0, clicked),
         "no clicks": log_of(ad, clicked & False),
-        "effective sample size": log_of(ad[:60], clicked[:60]),
+        "an estimate needs 100": log_of(ad[:60], clicked[:60]),
         "every propensity is 1": log_of(ad, clicked, np.ones(4000)),
         "have no propensity": log_of(ad, clicked, np.where(clicked, np.nan, 0.25)),
         "all the same, yet": log_of(skewed, clicked, np.full(4000, 0.25)),
-        "instead of 1": log_of(halves, clicked, np.where(ad % 2, 0.5001, 0.4999)),
     }
 
 
@@ -136,29 +169,28 @@ def test_uniform_logs_are_taken_for_uniform():
     assert not any(evaluate_log(log, policies=[]).evidence.left_out for log in logs)
 
 
-# From obp 0.4.1: SelfNormalizedInverseProbabilityWeighting for a uniform choice and for one in
-# proportion to the item's number plus 1, then ReplayMethod for always showing item 0.
-@pytest.mark.parametrize(
-    ("name", "uniform", "rising", "item_0"),
-    [
-        ("random", 0.0046, 0.005017076365966259, 0.014705882352941176),
-        ("thompson", 0.0031894231622774027, 0.002973356133917591, 0.0071146245059288534),
-    ],
-)
-def test_agrees_with_open_bandit_pipeline(public_data, name, uniform, rising, item_0):
-    log = read(public_data / f"obd_men_{name}.csv", ReadOptions())
-    [chunk] = log.chunks()
-    item = np.array([int(ad) for _, ad in log.pairs])[chunk.ad]
-    assert estimate(log, "uniform").rate.value == pytest.approx(uniform, rel=1e-9)
-    for weights, expected in [((item + 1) / chunk.propensity, rising), (1.0 * (item == 0), item_0)]:
-        assert self_normalised(weights, chunk.clicked).rate[0] == pytest.approx(expected, rel=1e-9)
+def test_two_lucky_clicks_put_no_policy_ahead(public_data):
+    """The log is uniform, and has 46 clicks on 34 ads."""
+    log = read(public_data / "obd_men_random.csv", ReadOptions())
+    found = evaluate_log(log, policies=["ucb", "uniform"], delay=20).policies
+    assert found["uniform"].rate.value == pytest.approx(0.0046, rel=0.05)
+    assert found["ucb"].rate.high < 0.007
+    assert found["ucb"].lead_over(found["uniform"]).low < 0
 
 
 def run_command(tmp_path, shares, *flags):
     rows = zip(*visitors(4000, shares), strict=True)
     lines = (f"<b>{n % 2},ad {ad},{click}\n" for n, (ad, click) in enumerate(rows))
     (path := tmp_path / "log.csv").write_text("campaign,ad,click\n" + "".join(lines))
-    flags = ["--policy", "thompson", "--report", str(tmp_path / "report.html"), *flags]
+    flags = [
+        "--policy",
+        "thompson",
+        "--delay",
+        "100",
+        "--report",
+        str(tmp_path / "report.html"),
+        *flags,
+    ]
     result = CliRunner().invoke(cli, ["evaluate", str(path), *flags], catch_exceptions=False)
     assert result.exit_code == 0
     return result.stdout
@@ -168,11 +200,19 @@ def test_the_command_gives_figures(tmp_path):
     result = json.loads(run_command(tmp_path, EVEN, "--json"))
     thompson = result["policies"]["thompson"]
     low, high = thompson["clicks_interval"]
-    assert result["method"] == "replay"
+    assert result["conclusion"].startswith(f"Expect {thompson['clicks']:,.0f} clicks")
     assert result["logged_clicks"] < low < thompson["clicks"] < high
     assert thompson["regret"] >= 0
     assert f"{thompson['clicks']:,.0f} ({low:,.0f} to {high:,.0f})" in run_command(tmp_path, EVEN)
     assert "&lt;b&gt;0" in (tmp_path / "report.html").read_text()
+
+
+def test_text_and_page_open_with_the_conclusion(tmp_path):
+    first, lead, _, _, *drawing = run_command(tmp_path, EVEN, "--policy", "uniform").splitlines()
+    assert first == "thompson earns the most clicks."
+    assert lead.startswith("The lead of thompson over uniform is")
+    assert drawing[0].index("-o-") > drawing[1].index("-o-")
+    assert f"<h1><bdi>{first}" in (tmp_path / "report.html").read_text()
 
 
 def test_the_command_gives_reasons(tmp_path):

@@ -34,6 +34,11 @@ def both(*arguments, figure="clicks", policy="thompson"):
     return [found[side][policy][figure] for side in ("without_rules", "policies")]
 
 
+def clicks_of_bad(certain):
+    """A matrix holds the truth, but no click in 1,000 supports a rate of up to 2 in 1,000."""
+    return 0 if certain[0].name == "matrix.csv" else pytest.approx(2, abs=2)
+
+
 def write_matrix(tmp_path, cells):
     path = tmp_path / "matrix.csv"
     np.savetxt(path, cells, fmt="%d", delimiter=",", header="good,bad", comments="")
@@ -103,7 +108,7 @@ def test_ucb_is_random_under_a_floor(tmp_path):
 def test_an_ads_own_prior_comes_from_an_export(certain, tmp_path):
     home = Campaign(ads={"good": Ad(prior=Prior(1e6, 1e9)), "bad": Ad(prior=SURE)})
     plain, ruled = both(*certain, "--rules", export(tmp_path, home=home))
-    assert (plain > 1980, ruled) == (True, 0)
+    assert (plain > 1980, ruled) == (True, clicks_of_bad(certain))
 
 
 def test_a_half_life_wears_a_wrong_prior_away(certain, tmp_path):
@@ -128,7 +133,7 @@ def test_a_cap_of_nothing_leaves_only_the_proven_ad(certain, tmp_path):
     path = export(tmp_path, home=Campaign(ads={"bad": Ad(prior=Prior(1, 200))}))
     assert both(*certain, "--rules", path)[1] > 1980
     path = export(tmp_path, home=Campaign(ads={"bad": Ad(prior=Prior(10, 2000))}))
-    assert both(*certain, "--rules", path, "--unproven-cap", 0)[1] == 0
+    assert both(*certain, "--rules", path, "--unproven-cap", 0)[1] == clicks_of_bad(certain)
 
 
 def test_a_half_life_follows_a_change_at_the_stated_pace(swapping, tmp_path):

@@ -4,7 +4,16 @@ import numpy as np
 import pytest
 
 from consumer.errors import InputError
-from producer_sim.report import Checkpoint, Curve, Figure, NoEstimate, Report, Table, write_report
+from producer_sim.report import (
+    Checkpoint,
+    Curve,
+    Figure,
+    Intervals,
+    NoEstimate,
+    Report,
+    Table,
+    write_report,
+)
 from producer_sim.report.page import render
 
 NAMES = [
@@ -33,6 +42,8 @@ def report_on(ads, text="A run"):
             for shown in (impressions // 100, impressions // 10, impressions)
         ],
         ads_caption=text,
+        intervals=Intervals(text, text, [(text, Figure(50, 20, 100))], (text, 40), [(10, 110)]),
+        method=[text],
     )
 
 
@@ -75,6 +86,13 @@ def test_bars_are_in_proportion_and_beliefs_narrow(show):
     early, middle, last = boxes(page, "#ads .c2 .bell")
     assert early["width"] >= middle["width"] > 2 * last["width"]
     assert page.locator("#clicks .legend b").all_inner_texts() == ["20", "30"]
+
+
+def test_an_interval_is_drawn_to_scale(show):
+    page = show(report_on(["a"]))
+    [track], [bar], [dot] = (boxes(page, name) for name in (".track", ".interval", ".dot"))
+    places = np.array([bar["left"], dot["left"] + dot["width"] / 2, bar["right"]]) - track["left"]
+    assert places / places[-1] == pytest.approx([0.2, 0.5, 1], abs=0.01)
 
 
 def test_figures_show_their_intervals(show):

@@ -1,0 +1,110 @@
+"""The rates that counts support, by a hierarchical Beta-binomial model.
+
+A campaign's ads vary round its mean rate. How widely is itself uncertain, and is learned from all
+the campaigns. So an ad with few impressions is taken to be like the others, and differences that
+chance explains are not played as real.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from consumer.policies import FloatArray
+from consumer.policies.beta import Shapes, log_beta_function
+from consumer.policies.contest import Indices
+
+# The spreads considered: rates differ by 141% of their mean, down to 0.4%.
+_SPREADS = 2.0 ** (np.arange(1, -17, -1) / 2)
+# The typical campaign's spread has a half-normal prior of this scale, or else is next to none.
+_USUAL_SPREAD, _CHANCE_ALL_ALIKE = 0.5, 0.1
+_WELL_MEASURED_HITS, _PLAIN_SPREAD = 20, 0.25
+_FIT_STEPS = 6
+_TINY = 1e-12
+
+
+class Posterior:
+    """Counts are by ad, campaign after campaign. `sizes` has each campaign's number of ads."""
+
+    def __init__(self, trials: FloatArray, hits: FloatArray, sizes: NDArray[np.integer]) -> None:
+        self._hits, self._misses = hits, np.maximum(trials - hits, 0)
+        self._edges = np.append(0, np.cumsum(sizes))
+        self._owner = np.repeat(np.arange(len(sizes)), sizes)
+        prior = self._prior_of_means()
+        fits = np.array([self._fit(spread, prior) for spread in _SPREADS])
+        self._alpha, self._beta, log_likelihood = fits.transpose(1, 2, 0)
+        """By [campaign, spread]. The Beta is that of the campaign's mean rate."""
+        self._likelihood = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
+        steps = np.arange(len(_SPREADS))
+        apart = np.abs(steps[:, None] - steps)
+        # Most campaigns have about the typical spread, and a few have quite another.
+        nearness = np.exp(-2.5 * apart) + 0.05 * np.exp(-apart)
+        self._own_spread = nearness / nearness.sum(axis=1, keepdims=True)
+        """By [typical spread, a campaign's own]."""
+        support = np.log(self._likelihood @ self._own_spread.T).sum(axis=0)
+        self._typical = _prior_of_spreads() * np.exp(support - support.max())
+
+    def draw(self, rng: np.random.Generator, count: int, campaign: int | None = None) -> FloatArray:
+        """Return rates by [draw, ad], for one campaign or for all."""
+        campaigns = np.arange(len(self._alpha)) if campaign is None else np.array([campaign])
+        ads = slice(self._edges[campaigns[0]], self._edges[campaigns[-1] + 1])
+        typical = _pick(np.tile(self._typical, (count, 1)), rng)
+        spread = _pick(self._own_spread[typical, None] * self._likelihood[campaigns], rng)
+        mean = rng.beta(self._alpha[campaigns, spread], self._beta[campaigns, spread])
+        owner = self._owner[ads] - campaigns[0]
+        mean, spreads = mean.clip(_TINY, 1 - _TINY)[:, owner], _SPREADS[spread][:, owner]
+        hits, misses = self._hits[ads], self._misses[ads]
+        alpha, beta = _around(mean, _relaxed(spreads, (hits + misses) * mean))
+        return rng.beta(alpha + hits, beta + misses)
+
+    def _totals(self, by_ad: FloatArray) -> FloatArray:
+        return np.add.reduceat(by_ad, self._edges[:-1])
+
+    def _prior_of_means(self) -> Shapes:
+        """Half a hit at the campaigns' usual rate, and less for a campaign far above that."""
+        hits, trials = self._totals(self._hits), self._totals(self._hits + self._misses)
+        own = hits / np.maximum(trials, 1)
+        usual = np.average(own, weights=np.minimum(trials, 100) + _TINY)
+        least = 0.5 / (trials.sum() + 1)
+        usual = np.clip(usual, least, 1 - least)
+        weight = 0.5 / np.maximum(usual * (1 - usual), own / 10)
+        return usual * weight, (1 - usual) * weight
+
+    def _fit(self, spread: float, prior: Shapes) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """Fit each campaign's mean by quasi-likelihood, and integrate it out by Laplace's rule."""
+        weight: FloatArray | float = 1.0
+        for _ in range(_FIT_STEPS):
+            alpha = prior[0] + self._totals(self._hits * weight)
+            beta = prior[1] + self._totals(self._misses * weight)
+            mean = (alpha / (alpha + beta)).clip(_TINY, 1 - _TINY)
+            a, b = (shape[self._owner] for shape in _around(mean, spread))
+            weight = (a + b) / (a + b + self._hits + self._misses)
+        fit = log_beta_function(a + self._hits, b + self._misses) - log_beta_function(a, b)
+        return alpha, beta, self._totals(fit) + np.log(1 / alpha + 1 / beta) / 2
+
+
+def _around(mean: FloatArray, spread: FloatArray | float) -> Shapes:
+    """Return the Beta with this mean whose log-odds have about this standard deviation."""
+    return 1 / (spread**2 * (1 - mean)), 1 / (spread**2 * mean)
+
+
+def _relaxed(spread: FloatArray, expected_hits: FloatArray) -> FloatArray:
+    """Let a well-measured ad speak more for itself, where ads plainly differ.
+
+    The full pull to the mean is right on average, but understates each campaign's best ad.
+    """
+    measured = expected_hits / (expected_hits + _WELL_MEASURED_HITS)
+    widening: FloatArray = np.sqrt(1 + np.minimum(spread / _PLAIN_SPREAD, 2) ** 2 * measured)
+    return spread * widening
+
+
+def _prior_of_spreads() -> FloatArray:
+    chances: FloatArray = _SPREADS * np.exp(-((_SPREADS / _USUAL_SPREAD) ** 2) / 2)
+    chances *= (1 - _CHANCE_ALL_ALIKE) / chances.sum()
+    chances[-1] += _CHANCE_ALL_ALIKE
+    return chances
+
+
+def _pick(weights: FloatArray, rng: np.random.Generator) -> Indices:
+    """Draw an index along the last axis, in proportion to the weights."""
+    below = weights.cumsum(axis=-1)
+    picked: Indices = (below < rng.random((*below.shape[:-1], 1)) * below[..., -1:]).sum(axis=-1)
+    return picked
