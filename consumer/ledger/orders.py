@@ -72,7 +72,7 @@ class Orders(NamedTuple):
         if self.length <= SEGMENT_ROWS:
             return self
         is_old = np.arange(self.length) < self.length - SEGMENT_ROWS // 2
-        pooled = is_old & (self.size > 1) & ~self._withdrawn()
+        pooled = is_old & (self.size > 1) & ~self.withdrawn()
         old, width = self.where(pooled), 1
         while old.length > SEGMENT_ROWS // 2 and (width := 2 * width) <= SIZES:
             old = old._replace(size=old.size - old.size % width).summed()
@@ -84,23 +84,23 @@ class Orders(NamedTuple):
 
         That may have been rolled up since, or be in another set's tally of the same name.
         """
-        if not self._withdrawn().any():
+        if not self.withdrawn().any():
             return self
         places: dict[bytes, int] = {}
         tally = np.array([places.setdefault(name, at) for at, name in enumerate(names)])[self.tally]
         keys = tally * SIZES + self.size
-        affected = np.isin(keys, keys[self._withdrawn()])
+        affected = np.isin(keys, keys[self.withdrawn()])
         rest = self._replace(tally=tally).where(affected)
         # Each goes up through the resolutions until it meets a conversion of its size.
         for resolution in range(periods.Resolution.UNDATED):
             coarse = rest._replace(resolution=rest.resolution.clip(resolution)).coarsened(0, cuts_s)
             keys = (coarse.tally * SIZES + coarse.size) << 32 | coarse.start_s
-            merged = np.isin(keys, keys[rest._withdrawn()])
+            merged = np.isin(keys, keys[rest.withdrawn()])
             rest = concatenate([rest.where(~merged), coarse.where(merged).summed()])
         found = concatenate(
-            [self._replace(tally=tally).where(~affected), rest.where(~rest._withdrawn())]
+            [self._replace(tally=tally).where(~affected), rest.where(~rest.withdrawn())]
         )
-        return found._less(rest.where(rest._withdrawn()))
+        return found._less(rest.where(rest.withdrawn()))
 
     def _less(self, withdrawals: "Orders") -> "Orders":
         """Take each off the nearest row that can bear it, as its own was pooled with others."""
@@ -112,7 +112,7 @@ class Orders(NamedTuple):
                 conversions[row], value[row] = conversions[row] + fewer, value[row] + less
         return self._replace(conversions=conversions, value=value)
 
-    def _withdrawn(self) -> NDArray[np.bool_]:
+    def withdrawn(self) -> NDArray[np.bool_]:
         return (self.conversions <= 0) | (self.value < 0)
 
     def totals(self, groups: Integers, count: int) -> tuple[Integers, Integers]:

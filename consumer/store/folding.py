@@ -161,9 +161,15 @@ def _rewritten(
 def _with_earlier(
     ledger: Ledger, book: Book, gain: Orders, now_s: int, cuts_s: list[int]
 ) -> NewOrders:
+    """A withdrawal rolls up only together with its conversion, or it could cancel another."""
     swallowed = book.orders_swallowed_by(gain.length)
     both = orders.concatenate([*ledger.order_segments(swallowed).values(), gain])
-    return NewOrders(both.coarsened(now_s, cuts_s).summed().thinned(), swallowed)
+    coarse = both.coarsened(now_s, cuts_s)
+    if (both.withdrawn() & (coarse.resolution > both.resolution)).any():
+        older = ledger.order_segments(at for at in book.order_sizes if at not in swallowed)
+        coarse = orders.concatenate([*older.values(), both]).coarsened(now_s, cuts_s)
+        swallowed = [*book.order_sizes]
+    return NewOrders(coarse.summed().thinned(), swallowed)
 
 
 def _write(shard: Shard, mark: Mark, books: Iterable[Rewrite]) -> _Heads:
