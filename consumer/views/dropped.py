@@ -51,6 +51,7 @@ def standardising(index: AdIndex, dropped: Dropped, counts: FloatArray) -> Float
     factors = fit(cells, len(index.ads))
     blind = np.where(np.arange(len(wide.features)) < len(listed), cells.values, UNKNOWN)
     contexts, context = np.unique(blind, axis=0, return_inverse=True)
+    context = context.ravel()  # numpy 2.0.0 gives a column.
     alpha, beta = (each[context, cells.ads] for each in factors.beliefs(contexts))
     shown = cells.impressions > 0
     liking = np.ones(len(shown))
