@@ -1,6 +1,6 @@
 """A campaign's orders as evidence for its goal, and what stands in for a goal that has none."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,11 +50,8 @@ class SalesFit(NamedTuple):
 
     def for_rows(self, rows: Indices) -> "SalesFit":
         """Take the ads in another order. -1 is a new one."""
-
-        def moved(values: NDArray[Any]) -> NDArray[Any]:
-            return values[rows]
-
-        return self._replace(sales=Sales._make(map(moved, self.sales.with_ad_never_seen())))
+        columns = self.sales.with_ad_never_seen()
+        return self._replace(sales=Sales._make(each[rows] for each in columns))
 
 
 def can_sell(sums: Sums) -> bool:
