@@ -40,6 +40,8 @@ _LADDER_S = (
 # Clicks have stopped if none came where this many were due, at the rate of the latest clicks.
 _SILENCE_CLICKS = 10
 _RECENT_CLICKS = 100
+# A younger period is no sign of that, as its clicks may be read a moment after its impressions.
+_SILENCE_S = 3
 # Once clicks are back, it was a stall if this many were due to ads other than the one shown most.
 _OTHERS_CLICKS = 4
 _TINY = 1e-12
@@ -169,7 +171,8 @@ def _silence(timeline: Timeline, by_delay: FloatArray) -> tuple[Mask, Mask]:
     quiet, later = from_here == 0, from_here - clicks
     recent = ~quiet & (later < _RECENT_CLICKS)
     rate = np.vecdot(clicks, recent) / (np.vecdot(due, recent) + 1)
-    has_stopped = (np.vecdot(due, quiet) * rate > _SILENCE_CLICKS)[..., None]
+    overdue = quiet & (_ages_s(timeline) > _SILENCE_S)
+    has_stopped = (np.vecdot(due, overdue) * rate > _SILENCE_CLICKS)[..., None]
     last = ~quiet & (later == 0) & (2 * clicks < from_here[..., :1])
     return last & has_stopped, quiet & has_stopped
 
@@ -184,7 +187,7 @@ def _gaps(timeline: Timeline, arrived: FloatArray) -> Mask:
     pooled = clicks.sum(axis=1) / (answered + 1)
     by_ad = timeline.impressions * (arrived * pooled[:, None])[:, None]
     due = by_ad.sum(axis=1)
-    empty = (clicks == 0) & (due > _SILENCE_CLICKS)
+    empty = (clicks == 0) & (due > _SILENCE_CLICKS) & (_ages_s(timeline) > _SILENCE_S)
     empty &= (np.vecdot(due - by_ad.max(axis=1), empty) > _OTHERS_CLICKS)[:, None]
     beside = np.zeros_like(empty)
     beside[:, 1:] |= empty[:, :-1]

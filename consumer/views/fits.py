@@ -125,6 +125,8 @@ class Fit(NamedTuple):
         gains = sums.counts - self.counts
         if gains.min() < 0 or gains[0].sum() > _MOST_GROWTH * self.counts[0].sum():
             return False
+        if self.unanswered and gains[1].any():
+            return False  # Clicks are back, or were only read a moment after their impressions.
         until_s = self.until_s if self.is_behind(sums) else self.at_s + _QUIET_LIFE_S
         return self.at_s <= now_s < until_s
 

@@ -293,3 +293,12 @@ def test_old_evidence_of_a_poor_ad_fades_but_that_of_a_close_rival_lasts():
     _, rival, poor = evidence(past)[1] / past.clicks.sum(axis=1)
     assert rival > 0.8
     assert poor < 0.4
+
+
+def test_clicks_that_trail_their_impressions_by_a_moment_have_not_stopped():
+    past = timeline(0.01, [10**7] * 3, [0.03] * 3, step_s=1)
+    assert NOW - past.starts_s[-1] == 2
+    past.clicks[:, -1] = 0
+    weights = weigh(past)
+    assert not weights.silent.any()
+    assert weights.clicks[:, -2].min() > 0
