@@ -3,7 +3,7 @@
 import json
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -136,38 +136,63 @@ def _vowpal_wabbit(service: Service) -> Process:
 
 def _click_delays(served: _Served, duration_s: float, in_flight: int) -> Figures:
     """Click two new, equal ads in turn: the first leads after its click, and is level after."""
-    service, trial, pause = served.service, next(served.trials), Random(0)
-    ads, context = [f"a{trial}", f"b{trial}"], _FEATURED.contexts[0]
-    ids = [f"{trial}-{number}" for number in range(10 * _CLICKS)]
-    publisher = Publisher(service.env, linger_ms=0)
-    shown = {"campaign": served.campaign, "context": context}
-    events = ({"id": id, "ad": ads[number % 2]} | shown for number, id in enumerate(ids))
-    publisher.send((False, each["id"].encode(), json.dumps(each).encode()) for each in events)
-    publisher.flush()
-    reader, delays_ms = Reader(service.store), []
-    seconds_until(
-        lambda: (
-            sum(reader.counts(served.campaign).by_ad().get(ad, (0,))[0] for ad in ads) == len(ids)
-        )
-    )
-    with Client(service.settings) as client, ThreadPoolExecutor(1) as pool:
-
-        def first_leads_is(expected: bool) -> bool:
-            choice = client.select(served.campaign, ads=ads, context=context, timeout=_TIMEOUT_S)
-            return (abs((choice.probability or 0) - 0.5) > 0.03) == expected
-
+    delays_ms, pause = [], Random(0)
+    with Client(served.service.settings) as client, ThreadPoolExecutor(1) as pool:
+        pair = _Pair(served, client)
         until_s = time.monotonic() + duration_s - 1
         loaded = pool.submit(served.load.measure, served.server, duration_s, in_flight)
         time.sleep(0.5)
-        for number, id in enumerate(ids[:_CLICKS]):
-            reflected = partial(first_leads_is, number % 2 == 0)
+        for number in range(_CLICKS):
+            reflected = partial(pair.first_leads_is, number % 2 == 0)
+            pair.report_selections()
             time.sleep(pause.uniform(0, 0.3))
             require(not reflected(), "the probability moved before the click")
-            publisher.send([(True, id.encode(), json.dumps({"id": id}).encode())])
-            publisher.flush()
+            pair.click(number)
             delays_ms.append(1000 * seconds_until(reflected))
             if time.monotonic() > until_s:
                 break
         rate = loaded.result()["replies/s"]
     figures = {"median ms": median(delays_ms), "longest ms": max(delays_ms)}
     return figures | {"clicks": len(delays_ms), "replies/s": rate}
+
+
+class _Pair:
+    """Two new ads that are shown in turn, in one context."""
+
+    def __init__(self, served: _Served, client: Client) -> None:
+        self._campaign, self._client, self._trial = served.campaign, client, next(served.trials)
+        self._ads, self._context = [f"a{self._trial}", f"b{self._trial}"], _FEATURED.contexts[0]
+        self._publisher = Publisher(served.service.env, linger_ms=0)
+        self._reported, self._selected = 0, 10 * _CLICKS
+        self.report_selections()
+        reader = Reader(served.service.store)
+
+        def counted() -> int:
+            by_ad = reader.counts(self._campaign).by_ad()
+            return sum(by_ad.get(ad, (0,))[0] for ad in self._ads)
+
+        seconds_until(lambda: counted() == self._reported)
+
+    def first_leads_is(self, expected: bool) -> bool:
+        self._selected += 1
+        choice = self._client.select(
+            self._campaign, ads=self._ads, context=self._context, timeout=_TIMEOUT_S
+        )
+        return (abs((choice.probability or 0) - 0.5) > 0.03) == expected
+
+    def report_selections(self) -> None:
+        """A worker would hold the ads to a small share if their selections never came back."""
+        numbers = range(self._reported, self._selected // 2 * 2)
+        shown = {"campaign": self._campaign, "context": self._context}
+        self._send(False, [{"id": self._id(n), "ad": self._ads[n % 2]} | shown for n in numbers])
+        self._reported = numbers.stop
+
+    def click(self, number: int) -> None:
+        self._send(True, [{"id": self._id(number)}])
+
+    def _id(self, number: int) -> str:
+        return f"{self._trial}-{number}"
+
+    def _send(self, clicks: bool, events: Sequence[object]) -> None:
+        self._publisher.send((clicks, b"pair", json.dumps(each).encode()) for each in events)
+        self._publisher.flush()
