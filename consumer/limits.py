@@ -30,4 +30,6 @@ TALLIES = 200_000
 CLOSED_TALLIES = 600_000
 OPEN_PAGES = 16_384
 CLOSED_PAGES = 4096
+WINDOWS_AN_ORDER_IS_KEPT = 3
+"""A copy may come a window later, and wait another for its click. One more allows for sweeps."""
 WAITING_CLICKS_PER_ID = 64

@@ -53,10 +53,12 @@ def windows(constants: dict[str, Any]) -> bytes:
     A clicked id is kept a click's window longer than a conversion's, as either may come last.
     """
     window_s, conversion_ms = constants["window_s"], constants.get("conversion_window_ms")
+    kept_s = window_s - (-conversion_ms // 1000) if conversion_ms else 0
     return msgspec.json.encode(
         {
             "window_s": window_s,
-            "kept_s": window_s - (-conversion_ms // 1000) if conversion_ms else 0,
+            "kept_s": kept_s,
+            "orders_kept_s": limits.WINDOWS_AN_ORDER_IS_KEPT * kept_s,
             "sharded": constants.get("sharded", False),
             "conversions_only": dict.fromkeys(constants.get("conversions_only", ()), True),
         }

@@ -1,12 +1,12 @@
-"""The clicked ids and the orders that a shard remembers, for a rebuild to copy.
+"""The clicked ids and the orders that a shard remembers, for a rebuild or a purge to go through.
 
 lua/tables.lua describes their entries. Here each is a row of bytes, after the two that its bucket
 implies.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import count
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -19,11 +19,11 @@ from consumer.store.count_call import WITH_CONVERSIONS, new_nonce
 from consumer.store.scripts import script
 from consumer.store.shard import BUCKETS_A_PART, Shard
 
-Table = Literal["clicked", "orders"]
+Table = Literal["join", "clicked", "orders"]
 TABLES: tuple[Table, ...] = "orders", "clicked"
+SIZES = {"join": 20, "clicked": 24, "orders": 41}
 
 _IMPLIED = 2
-_SIZES = {"clicked": 24, "orders": 41}
 _TS, _ARRIVAL, _SLOT = slice(9, 15), slice(15, 19), slice(-SLOT_BYTES, None)
 _SPREADS = {"clicked": slice(19, 23), "orders": slice(31, 35)}
 _ORDER_SECOND = slice(35, 39)
@@ -33,6 +33,14 @@ _ENTRIES_A_CALL = 500
 class Entries(NamedTuple):
     table: Table
     raw: NDArray[np.uint8]
+
+    @classmethod
+    def of(cls, table: Table, buckets: Mapping[bytes, bytes]) -> Self:
+        size = SIZES[table]
+        implied = b"".join([at[:_IMPLIED] * (len(own) // size) for at, own in buckets.items()])
+        columns = (implied, _IMPLIED), (b"".join(buckets.values()), size)
+        raw = np.hstack([np.frombuffer(data, np.uint8).reshape(-1, n) for data, n in columns])
+        return cls(table, raw)
 
     def where(self, chosen: Any) -> "Entries":
         return self._replace(raw=self.raw[chosen])
@@ -57,19 +65,20 @@ class Entries(NamedTuple):
         return np.asarray(digits @ 256 ** np.arange(digits.shape[1]))
 
 
-def read(shard: Shard, table: Table, working: Callable[[], None]) -> Entries:
+def parts(shard: Shard, table: Table) -> Iterator[dict[bytes, bytes]]:
     """A table grows only at its end, so reading in order misses no entry that stays in it."""
-    size, pieces = _SIZES[table], []
     for part in count():
         if part * BUCKETS_A_PART >= shard.state().buckets_of(table):
-            break
+            return
         with shard.server.holding(shard.keys.state) as redis:
             buckets = redis.hgetall(shard.keys.join_part(part, table))
-        implied = b"".join([at[:_IMPLIED] * (len(own) // size) for at, own in buckets.items()])
-        columns = (implied, _IMPLIED), (b"".join(buckets.values()), size)
-        pieces.append(
-            np.hstack([np.frombuffer(data, np.uint8).reshape(-1, n) for data, n in columns])
-        )
+        yield buckets
+
+
+def read(shard: Shard, table: Table, working: Callable[[], None]) -> Entries:
+    pieces = []
+    for buckets in parts(shard, table):
+        pieces.append(Entries.of(table, buckets).raw)
         working()
     return Entries(table, np.vstack(pieces))
 

@@ -47,7 +47,11 @@ def unlisted(record: Record) -> Record:
 
 def purge(store: Store, *, crowded: bool) -> None:
     """Delete what resets hide, once they are too old to undo or the shards are `crowded`."""
-    shards = store.shards()
+    # Imported here because commands that only edit start faster without numpy.
+    from consumer.store import purging
+
+    layout, final_ms = store.layout(), {}
+    shards, window_s = (store.shards(layout), layout.window_ms / 1000) if layout else ([], 0)
     closed = {name for shard in shards for name in shard.closed_campaigns()}
     until_ms = (time.time() - UNDO_RESET_S) * 1000
     # A deleted campaign may have no tallies, and still has a history to free.
@@ -60,8 +64,9 @@ def purge(store: Store, *, crowded: bool) -> None:
             # The record goes first, so that no undo can bring back half of the counts.
             record = store.catalog.change(name, lambda stored: _finalised(stored, until_ms))
         if name in closed and record.resets and record.resets[0].final:
-            for shard in shards:
-                shard.purge(name, record.resets[0].at_ms)
+            final_ms[name] = record.resets[0].at_ms
+    for shard in shards:
+        purging.purge(shard, final_ms, window_s)
 
 
 def _finalised(record: Record, until_ms: float) -> Record:

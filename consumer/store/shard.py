@@ -94,9 +94,6 @@ class Shard:
         flat, end = script("shard", "moment", flags="no-writes").run(self.server, self.keys)
         return _parse_flat(flat), end
 
-    def purge(self, campaign: str, closed_by_ms: int) -> None:
-        script("shard", "purge").run(self.server, self.keys, campaign, closed_by_ms)
-
     def closed_tallies(self) -> int:
         with self.server.holding(self.keys.names) as redis:
             return int(redis.hlen(self.keys.names) - redis.hlen(self.keys.slots))

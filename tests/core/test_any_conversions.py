@@ -32,7 +32,8 @@ def logs(draw):
     """Records by (kind, partition), each list in order of arrival, over many long windows.
 
     The impressions of a visit share orders. A conversion arrives within its window of its
-    impression, and of the others for its order, as the counting rules require.
+    impression, and of the others for its order, as the counting rules require. So the impressions
+    of one order may arrive three such windows apart.
     """
     records, number = defaultdict(list), 0
 
@@ -43,10 +44,12 @@ def logs(draw):
         return draw(st.lists(st.sampled_from(choices), max_size=most))
 
     for visit in range(draw(st.integers(1, 4))):
-        since = T0 + draw(st.integers(0, 5 * LONG_MS))
-        first_ts = since - draw(st.sampled_from(AGES_MS))
-        early_ms = draw(st.sampled_from([0, 0, LONG_MS - WINDOW_MS]))
+        sold_since = T0 + draw(st.integers(LONG_MS, 5 * LONG_MS))
+        first_ts = sold_since - LONG_MS - draw(st.sampled_from(AGES_MS))
         for _ in range(draw(st.integers(1, 4))):
+            since = sold_since + draw(st.sampled_from([0, 0, -LONG_MS, 2 * LONG_MS - WINDOW_MS]))
+            arrivals = [sold_since + lag for lag in (0, WINDOW_MS, LONG_MS)]
+            arrivals = [at for at in arrivals if abs(at - since) <= LONG_MS]
             number, ts = number + 1, first_ts - draw(st.sampled_from([0, 0, 1, 5000]))
             shown = draw(impressions(number, ts))
             for lag in [0, *some(0, WINDOW_MS, most=1)]:
@@ -56,8 +59,8 @@ def logs(draw):
             for order in some(None, f"{visit}a", f"{visit}a", f"{visit}b", most=4):
                 delay = draw(st.sampled_from([0, 0, 1, LONG_MS, LONG_MS + 1, -LONG_MS]))
                 value = draw(st.sampled_from([None, 0, 0.0001, 49.9, 49.95, 10**10]))
-                lag = draw(st.sampled_from([0, WINDOW_MS, LONG_MS])) - early_ms
-                add("conversions", conversion(number, order, value, first_ts + delay), since + lag)
+                sold = conversion(number, order, value, first_ts + delay)
+                add("conversions", sold, draw(st.sampled_from(arrivals)))
     return {at: sorted(log, key=lambda record: record[0]) for at, log in records.items()}
 
 

@@ -90,6 +90,9 @@ UNDECIDED = """
            > $window
         OR max(arrival) - min(arrival) > greatest($window, $conversion_window)
         OR count(DISTINCT (campaign, ad, ts, device, member)) FILTER (topic = $impressions) > 1
+    UNION ALL
+    SELECT sale FROM log WHERE topic = $conversions AND sale IS NOT NULL GROUP BY sale
+    HAVING max(arrival) - min(arrival) > $conversion_window
 """
 
 
@@ -156,7 +159,7 @@ class Oracle:
         return cells
 
     def undecided(self) -> list[str]:
-        """The ids whose copies disagree, or whose records arrived further apart than a window."""
+        """The ids and orders whose records arrived over a window apart, and ids that disagree."""
         rows = self._rows(
             UNDECIDED, impressions=self._impressions, window=self._window_ms, **self._of_conversions
         )

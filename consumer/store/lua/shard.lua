@@ -62,8 +62,8 @@ local function cells_key(slot) return string.format('%s:cells:%d', PREFIX, (peek
 local ENTRY, TIMES_AT, ARRIVAL_AT, SLOT_AT, SLOT = 20, 7, 13, 17, 3
 local TIMES = '<i6I4'
 -- A click that was read before its impression has the slot WAITING. An impression that has its
--- click has CLICKED added to its slot. Slot 1 stands for no tally.
-local WAITING, CLICKED = '\0\0\0', 2 ^ 23
+-- click has CLICKED added to its slot.
+local WAITING, CLICKED, NO_TALLY = '\0\0\0', 2 ^ 23, 1
 local FIRST_SLOT, LAST_SLOT = 2, CLICKED - 1
 -- An empty bucket takes no memory, so the join starts with enough for a million ids.
 local IMPLIED_BUCKETS, FIRST_BUCKETS = 2 ^ 16, 2 ^ 17

@@ -110,7 +110,8 @@ local function sweep_join()
 end
 
 -- A pass goes through the tables in order, and keeps to the horizon that it began with. So an
--- order is never forgotten while its clicked id is still there to credit a copy of it.
+-- order is never forgotten while a clicked id or a waiting conversion can still credit a copy of
+-- it. The horizon that is stored is that of the orders.
 local function sweep_conversions()
   local stored = call('HMGET', STATE, 'pass_table', 'pass_part', 'pass_cursor', 'pass_horizon_s',
     'pass_free_s', 'compared_s')
@@ -119,15 +120,18 @@ local function sweep_conversions()
   local watermark_s, unread = watermark_and_holds({})
   if windows.sharded then watermark_s = math.min(watermark_s, tonumber(stored[6]) or 0) end
   local horizon_s, holds = expiry(windows.kept_s, watermark_s, unread)
+  local orders_horizon_s, orders_holds = expiry(windows.orders_kept_s, watermark_s, unread)
   local tables, unmatched = open_tables(), 0
   if number > 0 then
-    horizon_s = math.min(horizon_s, tonumber(stored[4]))
+    orders_horizon_s = math.min(orders_horizon_s, tonumber(stored[4]))
+    horizon_s = orders_horizon_s + windows.orders_kept_s - windows.kept_s
   elseif math.abs(free_s(horizon_s, holds) - swept_s)
     >= stride_s(windows.kept_s, CONVERSION_PASSES) then
     number, swept_s = 1, free_s(horizon_s, holds)
   end
   if number > 0 then
     local each, done, dropped = tables[number], true, 0
+    if each == tables.orders then horizon_s, holds = orders_horizon_s, orders_holds end
     if each.entries > 0 or place.part > 0 or place.cursor ~= '0' then
       done, dropped = scan(each, place, horizon_s, holds)
     end
@@ -135,7 +139,8 @@ local function sweep_conversions()
     number = done and (number + 1) % (#tables + 1) or number
     set_all(STATE, {
       pass_table = number, pass_part = place.part, pass_cursor = place.cursor,
-      pass_horizon_s = horizon_s, pass_free_s = swept_s, [each.name .. '_entries'] = each.entries,
+      pass_horizon_s = orders_horizon_s, pass_free_s = swept_s,
+      [each.name .. '_entries'] = each.entries,
     })
   end
   return number > 0, tables.pending.entries, unmatched
