@@ -34,7 +34,8 @@ def examine(settings: Settings) -> list[Finding]:
     store = Store(settings, timeout_s=2)
     findings = _run("settings", _settings(settings), "")
     of_redis = _run("redis", redis.check(store), _MEND_REDIS)
-    of_kafka = _run("kafka", kafka.check(settings), _MEND_KAFKA)
+    results = kafka.check(settings, store, store_is_up=healthy(of_redis))
+    of_kafka = _run("kafka", results, _MEND_KAFKA)
     readable = healthy(findings + of_kafka)
     findings += of_redis
     if healthy(of_redis):

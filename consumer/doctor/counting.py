@@ -34,6 +34,8 @@ def check(settings: Settings, store: Store) -> Results:
         mapping = workers.statuses(store, "ingest", "api")
         statuses = [each for each in mapping if "ingest" in each.troubles]
         yield from _workers(statuses, survey, members)
+        for status in statuses:
+            yield from (("failed", f"worker {status.worker}: {each}") for each in status.alarms)
         for difference in workers.other_mappings(mapping, settings.fields):
             yield "failed", difference
         yield from clicks.given_up(statuses)

@@ -30,6 +30,7 @@ _CPU_SHARE = 0.05
 _PATIENCE_S = 60.0
 """A job that has only failed for this long raises the alarm. A race or a failover is shorter."""
 _CAUSE = "upkeep_failing"
+_ALARM = _CAUSE + ": {} keeps failing, so Redis grows; read `upkeep failed` in the worker's log"
 
 
 class Upkeep:
@@ -63,9 +64,12 @@ class Upkeep:
                     self._attempt("deleting old counts", self._tidy)
             else:
                 self._failing_since_s.clear()
-            stuck = any(map(self._is_stuck, self._failing_since_s))
-            self._recorder.set(catalogue.ALARM, stuck, _CAUSE)
-        self._recorder.set(catalogue.ALARM, 0, _CAUSE)
+            self._record_alarm(list(filter(self._is_stuck, self._failing_since_s)))
+        self._record_alarm([])
+
+    def _record_alarm(self, stuck_jobs: list[str]) -> None:
+        self._recorder.alarm = _ALARM.format(", ".join(stuck_jobs)) if stuck_jobs else None
+        self._recorder.set(catalogue.ALARM, bool(stuck_jobs), _CAUSE)
 
     def _states(self) -> list[ShardState]:
         """Empty if a shard cannot be read. Counting then meets the same trouble, and reports it."""

@@ -22,6 +22,8 @@ class Access:
     """Topics that do not exist. A forbidden one is not here, as Kafka will not say if it does."""
     denied: list[str]
     """ACLs, such as `Read on topic ad-clicks`."""
+    denied_to_api: list[str]
+    """Those that only the HTTP API needs, to write events."""
 
     @classmethod
     def of(cls, admin: Admin, settings: Settings) -> Self:
@@ -35,7 +37,9 @@ class Access:
         ]
         if _denies_group(admin, settings.namespace):
             denied.append(f"Read on group {settings.namespace}")
-        return cls(absent, denied)
+        written = settings.impressions_topic, settings.clicks_topic, settings.conversions_topic
+        unwritable = (name for name in needs if name in written and _denies(topics[name], "Write"))
+        return cls(absent, denied, [f"Write on topic {name}" for name in unwritable])
 
     def problems(self) -> list[str]:
         rights = [missing_rights(*self.denied)] if self.denied else []

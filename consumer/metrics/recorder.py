@@ -40,6 +40,8 @@ class Report:
     """Flat pairs, one for each conversion: tally name, value in `orders.UNITS`."""
     trouble: str | None = "starting"
     """Why the role is not ready."""
+    alarm: str | None = None
+    """What needs an operator although the role is ready."""
     stalled_s: float = 0
     """How long ago its loop last came round."""
 
@@ -50,6 +52,8 @@ class Recorder:
     def __init__(self, role: str) -> None:
         self.news = threading.Event()
         """Set when there is something to report."""
+        self.alarm: str | None = None
+        """As in `Report`."""
         self._role = role
         self._lock = threading.Lock()
         self._report = Report()
@@ -123,6 +127,7 @@ class Recorder:
         with self._lock:
             report, self._report = self._report, Report()
         report.trouble, report.stalled_s = self._trouble, time.monotonic() - self._beat_s
+        report.alarm = self.alarm
         return report
 
     def _announce(self) -> None:

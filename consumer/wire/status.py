@@ -17,3 +17,5 @@ class Status(Struct):
     """Those that were late or unmatched. These four are since it started."""
     requests_redis: str | None = None
     """The address in its ADLEVER_REQUESTS_REDIS_URL."""
+    alarms: list[str] = []
+    """What needs an operator although its roles are ready."""

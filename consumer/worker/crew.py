@@ -14,7 +14,7 @@ from consumer.metrics.board import Board
 from consumer.settings import Settings
 from consumer.store import Store
 from consumer.wire.status import Status
-from consumer.worker.http import Check, start_http
+from consumer.worker.http import Check, Health, start_http
 from consumer.worker.roles import Role
 from consumer.worker.status import start_answering
 from consumer.worker.store_label import WithStoreLabel
@@ -43,8 +43,11 @@ class Crew:
             conversions=bool(settings.conversions_topics),
         )
         self._board.set(catalogue.BUILD, 1, version("adlever"), settings.kafka_client, role)
-        checks: dict[str, Check] = {"/healthz": self._stuck, "/readyz": self._troubles}
-        checks |= {f"/readyz/{name}": partial(self._trouble_of, name) for name in self._names}
+        checks: dict[str, Check] = {
+            "/healthz": lambda: Health(self._stuck()),
+            "/readyz": lambda: Health(self._troubles(), self._alarms(*self._names)),
+        }
+        checks |= {f"/readyz/{name}": partial(self._health_of, name) for name in self._names}
         start_http(settings.http, WithStoreLabel(self._board, settings), checks)
         start_answering(store, self._status)
         log.info("starting", roles=self._names, http="{}:{}".format(*settings.http))
@@ -83,9 +86,15 @@ class Crew:
             return {"worker": self._phase}
         return {role.name: role.trouble() for role in self._roles}
 
-    def _trouble_of(self, role: str) -> dict[str, str | None]:
+    def _trouble_of(self, role: str) -> str | None:
         troubles = self._troubles()
-        return {role: troubles.get(role, troubles.get("worker"))}
+        return troubles.get(role, troubles.get("worker"))
+
+    def _alarms(self, *roles: str) -> list[str]:
+        return [alarm for role in self._roles if role.name in roles and (alarm := role.alarm())]
+
+    def _health_of(self, role: str) -> Health:
+        return Health({role: self._trouble_of(role)}, self._alarms(role))
 
     def _status(self) -> Status:
         def events(*labels: str) -> int:
@@ -94,11 +103,12 @@ class Crew:
         name = f"{socket.gethostname()}:{self._settings.http[1]}"
         return Status(
             name,
-            {role: self._trouble_of(role)[role] for role in self._names},
+            {role: self._trouble_of(role) for role in self._names},
             self._settings.fields.pairs(),
             counted_clicks=events("click", "counted"),
             unmatched_clicks=events("click", "unmatched"),
             counted_conversions=events("conversion", "counted"),
             lost_conversions=events("conversion", "late") + events("conversion", "unmatched"),
             requests_redis=str(self._settings.requests_redis_url or "") or None,
+            alarms=self._alarms(*self._names),
         )

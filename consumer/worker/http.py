@@ -2,9 +2,9 @@
 
 import socket
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -14,8 +14,15 @@ from prometheus_client.registry import Collector
 
 from consumer.errors import InputError
 
-Check = Callable[[], Mapping[str, str | None]]
-"""Returns what is wrong with each part, or None for a part that is well."""
+
+class Health(NamedTuple):
+    troubles: Mapping[str, str | None]
+    """What is wrong with each part, or None for a part that is well."""
+    alarms: Sequence[str] = ()
+    """These are shown, but do not fail the check."""
+
+
+Check = Callable[[], Health]
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -59,6 +66,7 @@ def start_http(address: tuple[str, int], collector: Collector, checks: Mapping[s
 
 
 def _checked(check: Check) -> tuple[HTTPStatus, str]:
-    parts = check()
-    status = HTTPStatus.SERVICE_UNAVAILABLE if any(parts.values()) else HTTPStatus.OK
-    return status, "".join(f"{part}: {trouble or 'ok'}\n" for part, trouble in parts.items())
+    troubles, alarms = check()
+    status = HTTPStatus.SERVICE_UNAVAILABLE if any(troubles.values()) else HTTPStatus.OK
+    lines = [f"{part}: {trouble or 'ok'}" for part, trouble in troubles.items()]
+    return status, "".join(f"{line}\n" for line in [*lines, *alarms])

@@ -61,6 +61,9 @@ class Role:
             return "its process has ended"
         return self.stuck() or self._report.trouble
 
+    def alarm(self) -> str | None:
+        return self._report.alarm
+
     def tend(self, period_s: float) -> None:
         """Replace a process that ended, or that stays stuck. Call this every `period_s`."""
         self._board.set(catalogue.READY, self.trouble() is None, self.name)

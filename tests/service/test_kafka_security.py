@@ -1,5 +1,6 @@
 """Apache Kafka behind TLS, logins and the ACLs that docs/security.md describes."""
 
+import json
 import re
 import time
 from contextlib import closing
@@ -291,3 +292,23 @@ def test_the_api_needs_only_write_on_the_event_topics_and_names_it(limited, star
     acls.revoke(needed[1])
     eventually("the lost ACL to be named", lambda: needed[1] in str(report().json))
     assert_no_secret(str(report().json), *all_that_shows(worker))
+
+
+def test_doctor_names_the_rights_that_the_api_lacks(limited, start_worker):
+    def warning(env):
+        checks = json.loads(run(env, "doctor", "--json").stdout)["checks"]
+        found = (each for each in checks if (each["check"], each["status"]) == ("kafka", "warning"))
+        return "".join(each["message"] for each in found)
+
+    env, acls = limited
+    create_topics(Settings.load(env | {"ADLEVER_KAFKA_USERNAME": USER}), partitions=1)
+    acls.grant(*acls.documented["worker"])
+    needed = [f"Write on topic {topic}" for topic in Settings.load(env).topics]
+    assert warning(env) == ""
+    assert all(acl in warning(with_api(env)) for acl in needed)
+    start_worker(with_api(env), "serve")
+    acls.grant(needed[0])
+    said = warning(env)
+    assert [acl for acl in needed if acl in said] == needed[1:]
+    acls.grant(*needed[1:])
+    assert warning(env) == ""

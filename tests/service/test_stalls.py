@@ -12,6 +12,8 @@ from confluent_kafka.admin import AdminClient
 
 from consumer.settings import Settings
 from consumer.store import Store
+from consumer.store.folding import fold
+from consumer.store.ledger import Ledger
 from producer_sim.stack import ApacheKafka
 from tests.core.conftest import Adlever
 from tests.faults.waiting import eventually
@@ -145,3 +147,29 @@ def test_a_thousand_partitions_a_topic_are_kept_up_with(wide_env, client, start_
     produce(env["ADLEVER_KAFKA"], env["ADLEVER_CLICKS_TOPIC"], shown[::10], **NO_STICKING)
     eventually("the counts", lambda: counts(Adlever(env)).get(client) == (30_000, 3_000))
     assert "rejoining" not in worker.log()
+
+
+def test_failing_upkeep_shows_on_readyz_and_in_doctor_while_the_worker_stays_ready(
+    env, own_redis, start_worker
+):
+    """This waits out the alarm's minute."""
+    scene, redis = Scene(env | own_redis.settings, start_worker), own_redis.client()
+    store = Store(Settings.load(scene.env))
+    with closing(store.server):
+        (shard,) = store.shards()
+        fold(Ledger(shard), store.catalog)
+    (book,) = redis.keys(f"{shard.keys.prefix}:book:*")
+    saved = redis.dump(book)
+    redis.delete(book)
+    events = [each for ad in range(11_000) for each in impressions(str(ad), 1)]
+    produce(env["ADLEVER_KAFKA"], scene.topic, events)
+    words = "upkeep_failing: folding shard 0 keeps failing"
+    eventually("the alarm", lambda: words in scene.worker.get("/readyz").text, patience_s=150)
+    for path in ("/readyz", "/readyz/ingest"):
+        status, text = scene.worker.get(path)
+        assert (status, words in text) == (200, True)
+    assert words in failed_checks(scene.adlever)["counting"]
+
+    redis.restore(book, 0, saved)
+    eventually("the alarm to end", lambda: scene.worker.get("/readyz").text == "ingest: ok\n")
+    assert "counting" not in failed_checks(scene.adlever)
