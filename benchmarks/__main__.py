@@ -28,7 +28,7 @@ from benchmarks import (
 )
 from benchmarks.bench import Bench
 from benchmarks.sheet import Sheet
-from benchmarks.wide import commands, events, requests
+from benchmarks.wide import commands, events, requests, scrapes
 from consumer.errors import AdleverError
 from consumer.terminal import json_option, note, print_json, say
 
@@ -66,6 +66,7 @@ WIDE: dict[str, Benchmark] = {
     "wide-clients": requests.clients,
     "wide-start-up": commands.start_up,
     "wide-commands": commands.on_stores,
+    "wide-scrapes": scrapes.by_size,
     "wide-simulator": commands.simulator,
 }
 BENCHMARKS = TARGETS | WIDE | {"reshard": reshard.under_traffic, "regret": regret.worlds}

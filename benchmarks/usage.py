@@ -18,8 +18,17 @@ def _pids(process: Process) -> list[int]:
 
 
 def cpu_s(process: Process) -> float:
+    return sum(map(_cpu_s_of, _pids(process)))
+
+
+def own_cpu_s(process: Process) -> float:
+    """Without its children."""
+    return _cpu_s_of(process.pid)
+
+
+def _cpu_s_of(pid: int) -> float:
     # The clock id that clock_getcpuclockid(3) gives. /proc only counts hundredths of a second.
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in _pids(process))
+    return time.clock_gettime(~pid << 3 | 2)
 
 
 @contextmanager

@@ -1,1 +1,1 @@
-"""Every command and form of request or event, on small and large inputs. These have no targets."""
+"""Every command and form of request or event, on small and large inputs."""

@@ -1,4 +1,4 @@
-"""Each command as a user runs it, from start to exit, and a scrape of /metrics."""
+"""Each command as a user runs it, from start to exit."""
 
 import json
 import re
@@ -11,9 +11,7 @@ from benchmarks.bench import Bench, output_of
 from benchmarks.service import Service, warmed
 from benchmarks.sheet import Figures, Sheet, require
 from benchmarks.traffic import Shape
-from benchmarks.usage import cpu_s
 from producer_sim.data import SAMPLE
-from producer_sim.stack import Worker
 
 _MODULES = {"adlever": "consumer", "adlever-sim": "producer_sim"}
 _STORES = {
@@ -37,9 +35,9 @@ def start_up(bench: Bench, sheet: Sheet) -> None:
 
 
 def on_stores(bench: Bench, sheet: Sheet) -> None:
-    """The operator's commands and /metrics, on 10 ads, 10,000 ads and 1,000 campaigns."""
+    """The operator's commands on 10 ads, 10,000 ads and 1,000 campaigns."""
     for size, shape in _STORES.items():
-        with warmed(bench, shape) as (service, counter):
+        with warmed(bench, shape) as (service, _):
             service.worker("serve").start()
             contenders = {
                 f"{size}: {name}": partial(
@@ -47,7 +45,6 @@ def on_stores(bench: Bench, sheet: Sheet) -> None:
                 )
                 for name, (arguments, expected) in _commands(service).items()
             }
-            contenders[f"{size}: /metrics"] = partial(_scrape, service, counter)
             sheet.interleave(contenders, bench.runs(2))
             service.check(service.tally())
 
@@ -116,19 +113,6 @@ def timed_run(env: dict[str, str], line: list[str], expected: str) -> Figures:
     output = output_of(_argv(line), env)
     figures = _spent(started_s, _children_cpu_s() - start_cpu_s)
     require(expected in output, f"printed no {expected!r}")
-    return figures
-
-
-def _scrape(service: Service, worker: Worker) -> Figures:
-    started_s, start_cpu_s = time.perf_counter(), cpu_s(worker)
-    text = worker.get("/metrics", timeout_s=60).text
-    figures = _spent(started_s, cpu_s(worker) - start_cpu_s)
-    series = (line for line in text.splitlines() if line.startswith("adlever_impressions_total{"))
-    total, right = (
-        sum(float(line.split()[-1]) for line in series),
-        service.topics.traffic.impressions,
-    )
-    require(total == right, f"the metrics hold {total:,.0f} impressions of {right:,}")
     return figures
 
 

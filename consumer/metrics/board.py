@@ -3,18 +3,10 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import accumulate
-from typing import Any
+from itertools import filterfalse
 
-from prometheus_client.core import (
-    CounterMetricFamily,
-    GaugeMetricFamily,
-    HistogramMetricFamily,
-)
-from prometheus_client.metrics_core import Metric as Family
-from prometheus_client.utils import floatToGoString
+import numpy as np
 
 from consumer import limits
 from consumer.campaigns import Campaign
@@ -22,33 +14,48 @@ from consumer.errors import AdleverError
 from consumer.ledger.names import campaign_and_ad
 from consumer.ledger.orders import UNITS
 from consumer.metrics import catalogue
-from consumer.metrics.audiences import Audiences
 from consumer.metrics.catalogue import Metric
+from consumer.metrics.exposition import Exposition, Labels, Samples
 from consumer.metrics.recorder import Report, Series
-from consumer.metrics.stored import UNLISTED_CAMPAIGNS, Sample, stored_samples
+from consumer.metrics.stored import UNLISTED_CAMPAIGNS, StoredGauges
 from consumer.store import Store
-from consumer.views.reader import Reader
 
 _OTHERS = ""
 """The label of all that have no series of their own. No real ad or campaign has an empty name."""
 _LISTING_AGE_S = 1.0
 IDLE_S = 3600.0
+_AD_COUNTERS = (
+    catalogue.IMPRESSIONS,
+    catalogue.CLICKS,
+    catalogue.CONVERSIONS,
+    catalogue.CONVERSION_VALUE,
+)
 
 
 class Board:
-    """A Prometheus collector. Safe to share between threads."""
+    """Safe to share between threads. `name` is the label `store` of every series."""
 
     def __init__(
-        self, store: Store, max_ads: int, *, counting: bool, conversions: bool = False
+        self,
+        store: Store,
+        max_ads: int,
+        *,
+        counting: bool,
+        conversions: bool = False,
+        name: str = "",
     ) -> None:
         self._store = store
-        self._reader, self._reading = Reader(store), threading.Lock()
-        self._audiences = Audiences()
+        self._stored, self._exposition = StoredGauges(store, max_ads), Exposition(name)
+        self._scraping = threading.Lock()
         self._max_ads = max_ads
         self._counting, self._conversions = counting, conversions
         self._lock = threading.Lock()
         self._values: dict[Series, float] = defaultdict(float)
-        self._histograms: dict[str, list[float]] = {}
+        self._histograms: dict[str, list[float]] = {
+            metric.name: [0] * (len(metric.buckets) + 2)
+            for metric in catalogue.ALL
+            if metric.buckets and (conversions or metric is not catalogue.CONVERSION_DELAY)
+        }
         self._ads: dict[tuple[str, str], list[int]] = {}
         """Impressions, clicks, conversions, and their value in `UNITS`."""
         self._by_tally: dict[bytes, list[int]] = {}
@@ -95,47 +102,42 @@ class Board:
         with self._lock:
             return self._values.get((metric.name, labels), 0)
 
-    def collect(self) -> Iterator[Family]:
-        families = {metric.name: _family(metric) for metric in catalogue.ALL}
-        for metric, labels, value in self._stored():
-            families[metric.name].add_metric(labels, value)
-        with self._lock:
-            for (name, labels), value in self._values.items():
-                families[name].add_metric(labels, value)
-            for labels, (impressions, clicks, conversions, units) in self._ads.items():
-                families[catalogue.IMPRESSIONS.name].add_metric(labels, impressions)
-                families[catalogue.CLICKS.name].add_metric(labels, clicks)
-                if self._conversions:
-                    families[catalogue.CONVERSIONS.name].add_metric(labels, conversions)
-                    families[catalogue.CONVERSION_VALUE.name].add_metric(labels, units / UNITS)
-            histograms = dict(self._histograms)
-        for metric in catalogue.ALL:
-            if metric.buckets and (self._conversions or metric is not catalogue.CONVERSION_DELAY):
-                *counts, total = histograms.get(metric.name, [0] * (len(metric.buckets) + 2))
-                bounds = [*map(floatToGoString, metric.buckets), "+Inf"]
-                buckets = list(zip(bounds, accumulate(counts), strict=True))
-                families[metric.name].add_metric((), buckets, total)
-        return (family for family in families.values() if family.samples)
-
-    def _stored(self) -> Iterable[Sample]:
-        try:
-            self._listed = self._store.catalog.campaigns()
-            with self._reading:
-                samples = stored_samples(
-                    self._store, self._reader, self._listed, self._max_ads, self._audiences
-                )
-        except AdleverError:
-            return [(catalogue.DEPENDENCY_UP, ("redis", "metrics"), 0)]
-        if self._counting:
-            # Counters start at 0, so that `rate()` sees an ad's first impressions.
+    def scrape(self) -> bytes:
+        """Scrapes take turns, so that a burst of them cannot multiply the memory of one."""
+        with self._scraping:
+            samples = self._read_stored()
             with self._lock:
-                self._free_idle_series()
-                for metric, labels, _ in samples:
-                    if metric is catalogue.TRAFFIC_SHARE and labels not in self._ads:
-                        self._totals_of(*labels)
-                        # An ad that was among the others may have been listed since.
-                        self._by_tally.clear()
-        return [*samples, (catalogue.DEPENDENCY_UP, ("redis", "metrics"), 1)]
+                for (name, labels), value in self._values.items():
+                    samples.add(name, labels, value)
+                self._add_ad_counters(samples)
+                histograms = dict(self._histograms)
+            return self._exposition.text(samples, histograms)
+
+    def _add_ad_counters(self, samples: Samples) -> None:
+        totals = np.array(list(self._ads.values()), float).reshape(-1, 4) / [1, 1, 1, UNITS]
+        metrics = _AD_COUNTERS if self._conversions else _AD_COUNTERS[:2]
+        for metric, values in zip(metrics, totals.T, strict=False):
+            samples.extend(metric.name, self._ads, values.tolist())
+
+    def _read_stored(self) -> Samples:
+        try:
+            samples, is_up = self._stored.read(), True
+        except AdleverError:
+            samples, is_up = Samples(), False
+        samples.add(catalogue.DEPENDENCY_UP.name, ("redis", "metrics"), is_up)
+        if is_up and self._counting:
+            self._listed = self._stored.listed
+            self._start_counters(samples.labels[catalogue.TRAFFIC_SHARE.name])
+        return samples
+
+    def _start_counters(self, active: list[Labels]) -> None:
+        """Counters start at 0, so that `rate()` sees an ad's first impressions."""
+        with self._lock:
+            self._free_idle_series()
+            for labels in filterfalse(self._ads.__contains__, active):
+                self._totals_of(*labels)
+                # An ad that was among the others may have been listed since.
+                self._by_tally.clear()
 
     def _free_idle_series(self) -> None:
         """Make room for new ads from those that are not active and have long been still."""
@@ -176,12 +178,3 @@ class Board:
             with suppress(AdleverError):
                 self._listed = self._store.catalog.campaigns()
             self._listed_s = time.monotonic()
-
-
-def _family(metric: Metric) -> Any:
-    kinds = {
-        "counter": CounterMetricFamily,
-        "gauge": GaugeMetricFamily,
-        "histogram": HistogramMetricFamily,
-    }
-    return kinds[metric.kind](metric.name, metric.about, labels=metric.labels)

@@ -120,6 +120,7 @@ UNLISTED = _gauge(
     "unlisted_impressions", "Impressions of ads that nobody lists or selects.", "campaign"
 )
 ADS_LEFT_OUT = _gauge("ads_left_out", "Ads with no gauges, being over ADLEVER_METRICS_ADS.")
+FITS_AGE = _gauge("fits_age_seconds", "The age of the oldest fit that this scrape put off.")
 LAG = _gauge("lag_records", "Records in Kafka that are not counted yet.", "topic", "partition")
 LAG_SECONDS = _gauge("lag_seconds", "How long those have waited, at most.", "topic", "partition")
 ALARM = _gauge("alarm", "1 while counts are stuck or not exact, for this cause.", "cause")

@@ -5,40 +5,70 @@ from collections.abc import Iterator
 
 from consumer.campaigns import Campaign
 from consumer.ledger.orders import UNITS
-from consumer.metrics import catalogue
+from consumer.metrics import ads, catalogue
 from consumer.metrics.audiences import Audiences
+from consumer.metrics.beliefs import KeptBeliefs
 from consumer.metrics.catalogue import Metric
+from consumer.metrics.exposition import Labels, Samples
 from consumer.policies import Estimate
+from consumer.records import Record
 from consumer.store import Store
 from consumer.store.pooling import pooling_of
 from consumer.store.unlisted import takes_ads_from_requests
 from consumer.views.counts import Counts
 from consumer.views.lift import proof_of
 from consumer.views.reader import Reader
-from consumer.views.standings import standings
 
-Sample = tuple[Metric, tuple[str, ...], float]
-_Reading = tuple[Metric, tuple[str, ...], float | None]
+_Reading = tuple[Metric, Labels, float | None]
 
 UNLISTED_CAMPAIGNS = 100
 
 
-def stored_samples(
-    store: Store,
-    reader: Reader,
-    listed: dict[str, Campaign],
-    max_ads: int,
-    audiences: Audiences | None = None,
-) -> list[Sample]:
-    unlisted = sorted(store.counted_campaigns() - listed.keys())[:UNLISTED_CAMPAIGNS]
-    campaigns = reader.counts_of([*listed, *unlisted])
-    campaigns = {name: campaigns[name] for name in [*listed, *unlisted]}
-    audiences = audiences or Audiences()
-    audiences.update(campaigns, store.requested)
-    readings = [*_of_campaigns(campaigns), *_of_ads(campaigns, audiences, max_ads)]
-    readings += [*audiences.samples(max_ads), *_of_shards(store)]
-    readings += [*_of_misnamed_ads(store, campaigns), *_of_pooling(store)]
-    return [(metric, labels, value) for metric, labels, value in readings if value is not None]
+class StoredGauges:
+    """For one thread. It remembers enough that a scrape costs mostly what has changed."""
+
+    def __init__(self, store: Store, max_ads: int) -> None:
+        self._store, self._max_ads = store, max_ads
+        self._reader, self._audiences, self._beliefs = Reader(store), Audiences(), KeptBeliefs()
+        self.listed: dict[str, Campaign] = {}
+        """As last read."""
+
+    def read(self) -> Samples:
+        store, samples = self._store, Samples()
+        campaigns, with_gauges = self._campaigns()
+        gauged = ads.add_gauges(samples, with_gauges, self._beliefs, self._max_ads)
+        left_out = sum(len(counts.index.ads) for counts in campaigns.values()) - gauged
+        samples.add(catalogue.ADS_LEFT_OUT.name, (), left_out)
+        samples.add(catalogue.FITS_AGE.name, (), self._beliefs.age_s)
+        readings = [*_of_campaigns(campaigns), *self._audiences.samples(self._max_ads)]
+        readings += [*_of_shards(store), *_of_misnamed_ads(store, campaigns), *_of_pooling(store)]
+        for metric, labels, value in readings:
+            if value is not None:
+                samples.add(metric.name, labels, value)
+        return samples
+
+    def _campaigns(self) -> tuple[dict[str, Counts], dict[str, Counts]]:
+        """Return all, and those whose ads have gauges. A past is read only if it will be fitted."""
+        records = self._records()
+        featured = {name for name, record in records.items() if record.campaign.rules.features}
+        with_past = featured | self._beliefs.next_turn(set(records))
+        campaigns = self._reader.counts_under(records, with_past)
+        self._audiences.update(campaigns, self._store.requested)
+        with_gauges = ads.with_gauges(campaigns, self._max_ads)
+        due = self._beliefs.due(with_gauges)
+        timed = (name for name in due if records[name].campaign.rules.weighs_time)
+        again = self._reader.again([name for name in timed if name not in with_past])
+        campaigns |= again
+        with_gauges |= again
+        self._beliefs.update(with_gauges, due, self._audiences.shares)
+        return campaigns, with_gauges
+
+    def _records(self) -> dict[str, Record]:
+        """The listed campaigns come first."""
+        records = self._store.catalog.records()
+        self.listed = {name: each.listed for name, each in records.items() if each.listed}
+        unlisted = sorted(self._store.counted_campaigns() - self.listed.keys())[:UNLISTED_CAMPAIGNS]
+        return {name: records.get(name) or Record() for name in [*self.listed, *unlisted]}
 
 
 def _of_campaigns(campaigns: dict[str, Counts]) -> Iterator[_Reading]:
@@ -74,30 +104,6 @@ def _of_goal(name: str, counts: Counts, gained: Estimate | None) -> Iterator[_Re
         yield catalogue.GOAL_GAINED, (name, counts.goal), gained.estimate
         yield catalogue.GOAL_GAINED_LOW, (name, counts.goal), gained.low
         yield catalogue.GOAL_GAINED_HIGH, (name, counts.goal), gained.high
-
-
-def _of_ads(campaigns: dict[str, Counts], audiences: Audiences, max_ads: int) -> Iterator[_Reading]:
-    """Active ads get series first, and the others share what room is left."""
-    active = sum(len(counts.index.active) for counts in campaigns.values())
-    room = {True: max_ads, False: max(0, max_ads - active)}
-    left_out = sum(len(counts.index.ads) for counts in campaigns.values())
-    for name, counts in campaigns.items():
-        for each in standings(counts, audiences.shares(name)) if any(room.values()) else ():
-            if room[each.state == "active"]:
-                room[each.state == "active"] -= 1
-                left_out -= 1
-                labels = name, each.ad
-                yield catalogue.REWARD_RATE, labels, each.rate
-                yield catalogue.REWARD_RATE_LOW, labels, each.low
-                yield catalogue.REWARD_RATE_HIGH, labels, each.high
-                yield catalogue.TRAFFIC_SHARE, labels, each.share
-                yield catalogue.CHANCE_OF_BEST, labels, each.chance_of_best
-                if counts.sales and (shown := each.impressions):
-                    row = counts.index.row_of[each.ad]
-                    yield catalogue.CONVERSION_RATE, labels, counts.conversions[row] / shown
-                    yield catalogue.CONVERSION_VALUE_RATE, labels, counts.value[row] / UNITS / shown
-                yield catalogue.WORTH, labels, each.worth.estimate if each.worth else None
-    yield catalogue.ADS_LEFT_OUT, (), left_out
 
 
 def _of_misnamed_ads(store: Store, campaigns: dict[str, Counts]) -> Iterator[_Reading]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from consumer.caching import cached_property
 from consumer.campaigns import Prior, Rules
 from consumer.policies.adaptive import Timing
 from consumer.policies.beta import FloatArray, Shapes
@@ -102,17 +103,17 @@ class Odds:
     @property
     def alpha(self) -> FloatArray:
         """With `beta`, each ad's click rate: its prior plus its counts, never sharpened."""
-        return self._posterior()[0][:-1]
+        return self._posterior[0][:-1]
 
     @property
     def beta(self) -> FloatArray:
-        return self._posterior()[1][:-1]
+        return self._posterior[1][:-1]
 
     @property
     def worth(self) -> Worth:
         """What each ad is believed to earn of the goal for each impression, never sharpened."""
         if self.per_click:
-            return self.per_click.believed(self._posterior())
+            return self.per_click.believed(self._posterior)
         return Worth("clicks", self.alpha, self.beta)
 
     @property
@@ -202,6 +203,7 @@ class Odds:
         winners: Indices = rng.multinomial(1, shares).argmax(axis=-1)
         return winners
 
+    @cached_property
     def _posterior(self) -> Shapes:
         return posterior(self._rules.policy, self._impressions, self._clicks, self._given)
 

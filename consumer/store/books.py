@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.ledger import delays, orders
 from consumer.ledger import rows as row_codec
@@ -84,6 +85,11 @@ class Book:
     def delays(self) -> Rows:
         """Those of its clicks, over all its tallies."""
         return row_codec.decode(self.stored_delays) if self.stored_delays else NO_ROWS
+
+    @cached_property
+    def by_tally(self) -> NDArray[np.float64]:
+        """A line of impressions and a line of clicks, up to the last tally that has any."""
+        return self.totals.by_tally(0)
 
     def with_delays(self, more: Rows, now_s: int) -> "Book":
         both = delays.pooled(row_codec.concatenate([self.delays, more]), now_s)

@@ -39,13 +39,19 @@ class Catalog:
         self._channel = Channels(namespace).edited
         self._meta = catalog_key(namespace, "meta")
         self._keys = catalog_key(namespace, "campaigns"), catalog_key(namespace, "records")
+        self._all: dict[_Stored, Record] = {}
+        """What the last reading of all records found, which the next need not decode again."""
 
     def record(self, name: str) -> Record:
         return self.records([name])[name]
 
     def records(self, names: Sequence[str] | None = None) -> dict[str, Record]:
         """The record of each of `names`, if only a blank one, or else all. Sorted by name."""
-        return {name: _decoded(stored) for name, stored in sorted(self._read(names).items())}
+        found, known = self._read(names), self._all
+        records = {name: known.get(own) or _decoded(own) for name, own in sorted(found.items())}
+        if names is None:
+            self._all = {found[name]: record for name, record in records.items()}
+        return records
 
     def readable_records(self, names: Sequence[str] | None = None) -> dict[str, Record]:
         """As `records`, without those that only a later adlever understands."""

@@ -41,6 +41,24 @@ def books_of(sets: Sequence[tuple[Ledger, TallySet]]) -> Iterator[PlacedBook]:
         before += len(each.names)
 
 
+class Reducer(NamedTuple):
+    made: dict[Segment, Any]
+    reduce: Callable[[list[bytes], Any], Any]
+    """Makes one of those from a segment's names and rows."""
+
+
+def reduce_lacking(
+    sets: Sequence[tuple[Ledger, TallySet]], reducers: Sequence[Reducer], shelf: Shelf = _ROWS
+) -> None:
+    """Fetch and decode a segment once, however many reducers lack it."""
+    for _, ledger, owner, names, book in books_of(sets):
+        lacking = [at for at in shelf.segments(book) if any(at not in own.made for own in reducers)]
+        for segment, rows in shelf.fetch(ledger, lacking).items():
+            for made, reduce in reducers:
+                if segment not in made:
+                    made[segment] = reduce(names, owner.dated(rows))
+
+
 class Kept(Generic[_T]):
     """Past `most`, by `size`, it forgets the campaigns that were read longest ago."""
 
@@ -60,23 +78,30 @@ class Kept(Generic[_T]):
         reduce: Callable[[list[bytes], Any], _T],
     ) -> list[tuple[int, _T]]:
         """Return `reduce` of each segment's names and rows, with the place of its first tally."""
-        last_lens, last, _ = self._campaigns.get(campaign, (lens, {}, 0))
-        last = last if last_lens == lens else {}
-        kept: dict[Segment, _T] = {}
-        parts = []
-        for first, ledger, owner, names, book in books_of(sets):
-            segments = self._shelf.segments(book)
-            lacking = [segment for segment in segments if segment not in last]
-            for segment, rows in self._shelf.fetch(ledger, lacking).items():
-                last[segment] = reduce(names, owner.dated(rows))
-            kept |= {segment: last[segment] for segment in segments}
-            parts += [(first, last[segment]) for segment in segments]
+        reduce_lacking(sets, [self.reducer(campaign, lens, reduce)], self._shelf)
+        return self.parts(campaign, sets)
+
+    def reducer(
+        self, campaign: str, lens: Lens, reduce: Callable[[list[bytes], Any], _T]
+    ) -> Reducer:
+        """With `reduce_lacking` and then `parts`, this does `folded` in steps."""
+        if campaign not in self._campaigns or self._campaigns[campaign][0] != lens:
+            self._forget(campaign)
+            self._campaigns[campaign] = lens, {}, 0
+        return Reducer(self._campaigns[campaign][1], reduce)
+
+    def parts(self, campaign: str, sets: Sequence[tuple[Ledger, TallySet]]) -> list[tuple[int, _T]]:
+        lens, made, _ = self._campaigns[campaign]
+        placed = [
+            (own.first, at) for own in books_of(sets) for at in self._shelf.segments(own.book)
+        ]
+        kept = {segment: made[segment] for _, segment in placed}
         self._forget(campaign)
         size = sum(self._size(each) + _OVERHEAD for each in kept.values()) + _OVERHEAD
         while self._campaigns and self._total + size > self._most:
             self._forget(next(iter(self._campaigns)))
         self._campaigns[campaign], self._total = (lens, kept, size), self._total + size
-        return parts
+        return [(first, kept[segment]) for first, segment in placed]
 
     def _forget(self, campaign: str) -> None:
         if campaign in self._campaigns:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -10,18 +10,20 @@ from itertools import accumulate, chain
 from typing import Literal, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.errors import RedisUnavailableError
 from consumer.ledger.history import History, combined
+from consumer.ledger.orders import Orders
 from consumer.ledger.periods import widened
 from consumer.ledger.rows import Rows, concatenate
 from consumer.records import Record, is_same
 from consumer.store import Store
-from consumer.store.books import Book, TallySet
+from consumer.store.books import TALLIES_A_BOOK, TallySet
 from consumer.store.format_1 import Format1Ledger, undated_weights
 from consumer.store.ledger import ChangedError, Ledger
 from consumer.views.counts import Counts
-from consumer.views.kept import Kept, books_of
+from consumer.views.kept import Kept, Reducer, reduce_lacking
 from consumer.views.past import Dated, Past
 from consumer.views.sales import Sales, orders_since_s
 from consumer.views.sums import NO_SUMS, Lens, Sums
@@ -67,30 +69,40 @@ class Reader:
         """Sorted by name."""
         return self.counts_under(self._store.catalog.records(list(names)))
 
-    def counts_under(self, records: Mapping[str, Record]) -> dict[str, Counts]:
-        """The records need not be the stored ones, so this can preview a repair."""
-        sums, holds = self.sums(records), self._store.reviews.holds(list(records))
-        found = {}
-        for name, record in records.items():
-            last = self._last_counts.get(name)
-            record = last.record if last and is_same(record, last.record) else record
-            index, fit = (last.index, last.latest_fit) if last else (None, None)
-            found[name] = Counts(record, sums[name], time.time(), index, holds.get(name), fit)
-        self._last_counts = found
-        return found.copy()
+    def counts_under(
+        self, records: Mapping[str, Record], with_past: Container[str] | None = None
+    ) -> dict[str, Counts]:
+        """The records need not be the stored ones, so this can preview a repair.
 
-    def sums(self, records: Mapping[str, Record]) -> dict[str, Sums]:
+        Campaigns that are not in `with_past`, if it is given, get no past and so no true odds.
+        """
+        self._last_counts = self._counts(records, with_past)
+        return self._last_counts.copy()
+
+    def again(self, names: Sequence[str]) -> dict[str, Counts]:
+        """Read some of the last call's campaigns, under the same records and with their past."""
+        found = self._counts({n: self._last_counts[n].record for n in names}) if names else {}
+        self._last_counts |= found
+        return found
+
+    def sums(
+        self, records: Mapping[str, Record], with_past: Container[str] | None = None
+    ) -> dict[str, Sums]:
+        wanted = records if with_past is None else with_past
+        timed = {n for n, record in records.items() if n in wanted and self._needs_past(record)}
+
         def add_up(found: dict[Ledger, dict[str, list[TallySet]]]) -> dict[str, Sums]:
             return {
                 name: self._add_up(
                     name,
                     record,
                     [(ledger, each) for ledger, sets in found.items() for each in sets[name]],
+                    with_past=name in timed,
                 )
                 for name, record in records.items()
             }
 
-        return self._with_sets(records, add_up, any(map(self._needs_past, records.values())))
+        return self._with_sets(records, add_up, bool(timed))
 
     def history(self, name: str, record: Record) -> History:
         """Every row since the campaign's last reset, with no other repair applied."""
@@ -103,6 +115,18 @@ class Reader:
     def recheck_layout(self) -> None:
         """Have the next read look for a rebuild."""
         self._layout_until_s = 0
+
+    def _counts(
+        self, records: Mapping[str, Record], with_past: Container[str] | None = None
+    ) -> dict[str, Counts]:
+        sums, holds = self.sums(records, with_past), self._store.reviews.holds(list(records))
+        found = {}
+        for name, record in records.items():
+            last = self._last_counts.get(name)
+            record = last.record if last and is_same(record, last.record) else record
+            index, fit = (last.index, last.latest_fit) if last else (None, None)
+            found[name] = Counts(record, sums[name], time.time(), index, holds.get(name), fit)
+        return found
 
     def _with_sets(
         self,
@@ -145,39 +169,46 @@ class Reader:
     def _needs_past(self, record: Record) -> bool:
         return self._past or record.campaign.rules.weighs_time
 
-    def _add_up(self, name: str, record: Record, sets: _Sets) -> Sums:
+    def _add_up(self, name: str, record: Record, sets: _Sets, *, with_past: bool) -> Sums:
         now_s, lens = time.time(), Lens.of(record, lift=self._lift)
         if not (names := list(chain.from_iterable(each.names for _, each in sets))):
             return replace(NO_SUMS, orders_read_until_s=now_s) if self._conversions_on else NO_SUMS
         if lens.half_life_s and isinstance(sets[0][0], Format1Ledger):
             lens = lens._replace(undated_weights=undated_weights(each for _, each in sets))
+        sold = self._sales.added_to(Sums(names, NO_SUMS.counts), name, record, sets)
         add_up = partial(lens.add_up, now_s=now_s)
-        parts = _recent(sets, add_up)
+        reducers = [self._kept_sums.reducer(name, lens, add_up)] if lens.needs_periods else []
+        past = None
+        if with_past:
+            past = self._read_past(name, lens, sets, sold.orders, now_s, reducers)
         if lens.needs_periods:
-            parts += self._kept_sums.folded(name, lens, sets, add_up)
+            reduce_lacking(sets, reducers)
+            parts = _recent(sets, add_up) + self._kept_sums.parts(name, sets)
+            sums = _joined(sold, parts, lens, now_s)
         else:
-            parts += [(at, _totals(own, book)) for at, _, _, own, book in books_of(sets)]
-        sums = self._sales.added_to(_joined(names, parts, lens, now_s), name, record, sets)
+            sums = replace(sold, counts=_totals(sets), as_of_s=now_s)
         if self._conversions_on:
             until_s = self._read_until_s("conversion", now_s)
             sums = replace(sums, orders_read_until_s=until_s, order_window_s=self._order_window_s)
-        if self._needs_past(record):
-            since_s = orders_since_s(sums.orders, self._turned_on_s, self._window_s, now_s)
-            lens = lens._replace(orders_since_s=since_s)
-            sizes = tuple(len(each.names) for _, each in sets)
-            return replace(sums, past=self._read_past(name, lens, sets, now_s), set_sizes=sizes)
+        if past:
+            return replace(sums, past=past, set_sizes=tuple(len(each.names) for _, each in sets))
         return sums
 
-    def _read_past(self, name: str, lens: Lens, sets: _Sets, now_s: float) -> Past:
+    def _read_past(
+        self, name: str, lens: Lens, sets: _Sets, sold: Orders, now_s: float, others: list[Reducer]
+    ) -> Past:
+        """The segments that it fetches go to the `others` too."""
+
         def merged(names: list[bytes], rows: Rows) -> Dated:
             return lens.dated(names, rows, now_s, until_s)
 
-        until_s = self._read_until_s("click", now_s)
-        parts = _recent(sets, partial(lens.dated, now_s=now_s))
-        parts += self._kept_rows.folded(name, lens, sets, merged)
+        since_s = orders_since_s(sold, self._turned_on_s, self._window_s, now_s)
+        lens, until_s = lens._replace(orders_since_s=since_s), self._read_until_s("click", now_s)
+        reduce_lacking(sets, [self._kept_rows.reducer(name, lens, merged), *others])
+        parts = _recent(sets, partial(lens.dated, now_s=now_s)) + self._kept_rows.parts(name, sets)
         delays = [each.recent_delays for _, each in sets]
         delays += [book.delays for _, each in sets for book in each.books]
-        return Past(parts, delays, until_s, self._window_s, lens.orders_since_s)
+        return Past(parts, delays, until_s, self._window_s, since_s)
 
     def _read_until_s(self, kind: Literal["click", "conversion"], now_s: float) -> float:
         watermark_s, due_s = self._watermarks_s.get(kind, (0, 0.0))
@@ -198,16 +229,27 @@ def _recent(sets: _Sets, reduce: Callable[[list[bytes], Rows], _T]) -> list[tupl
     return list(zip(firsts, reduced, strict=False))
 
 
-def _totals(names: list[bytes], book: Book) -> Sums:
-    return Sums(names, book.totals.by_tally(len(names)))
+def _totals(sets: _Sets) -> NDArray[np.float64]:
+    """With no periods to tell apart, the heads of the books and the journal have it all."""
+    parts = []
+    for _, each in sets:
+        size = len(each.names)
+        own = each.recent.by_tally(size) if each.recent.size else np.zeros((2, size))
+        for number, book in enumerate(each.books):
+            first = number * TALLIES_A_BOOK
+            own[:, first : first + book.by_tally.shape[1]] += book.by_tally
+        parts.append(own)
+    return np.concatenate(parts, axis=1)
 
 
-def _joined(names: list[bytes], parts: list[_Part], lens: Lens, now_s: float) -> Sums:
-    counts, weights = np.zeros((2, 2, len(names)))
+def _joined(sold: Sums, parts: list[_Part], lens: Lens, now_s: float) -> Sums:
+    """`sold` has only the names and the orders."""
+    counts, weights = np.zeros((2, 2, len(sold.names)))
     for first, part in parts:
         own = slice(first, first + len(part.names))
         counts[:, own] += part.counts
         if lens.half_life_s:
             weights[:, own] += lens.faded(part, now_s)
     sides = (p.by_stretch._replace(tally=p.by_stretch.tally + first) for first, p in parts)
-    return Sums(names, counts, weights if lens.half_life_s else None, now_s, concatenate(sides))
+    faded = weights if lens.half_life_s else None
+    return replace(sold, counts=counts, weights=faded, as_of_s=now_s, by_stretch=concatenate(sides))

@@ -1,4 +1,4 @@
-"""How a campaign's ads stand: what `adlever stats` prints and the gauges show."""
+"""How a campaign's ads stand: what `adlever stats` prints."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from consumer.campaigns import Prior
-from consumer.policies import Estimate, FloatArray, chance_of_best, interval
+from consumer.policies import Estimate, FloatArray
 from consumer.policies.holds import SILENT_SHARE, Hold
 from consumer.policies.worth import Worth
 from consumer.times import format_s
-from consumer.views.audience import traffic_shares
+from consumer.views.beliefs import beliefs_of
 from consumer.views.counts import Counts
 from consumer.views.sold import Sold
 
@@ -45,19 +45,14 @@ def standings(counts: Counts, share: FloatArray | None = None) -> Iterator[Stand
     index = counts.index
     if not index.ads:
         return
-    alpha, beta, holds = counts.odds.alpha, counts.odds.beta, _in_force(counts)
-    worth = counts.odds.worth
-    worths = _estimates(worth)
-    chances: dict[int, float] = {}
-    shares: dict[int, float] = {}
-    if len(active := index.active):
-        share = traffic_shares(counts) if share is None else share
-        best = chance_of_best(worth.alpha[active], worth.beta[active])
-        chances, shares = (
-            dict(zip(active.tolist(), p.tolist(), strict=True)) for p in (best, share)
-        )
+    (beliefs,), holds = beliefs_of([counts], [share]), _in_force(counts)
+    worths, active = _estimates(beliefs.worth), index.active
+    chances, shares = (
+        dict(zip(active.tolist(), each[active].tolist(), strict=True))
+        for each in (beliefs.chance_of_best, beliefs.share)
+    )
     raw = (column.astype(np.int64).tolist() for column in (counts.impressions, counts.clicks))
-    bounds = (column.tolist() for column in interval(alpha, beta))
+    bounds = beliefs.low.tolist(), beliefs.high.tolist()
     rows = zip(index.ads, index.states, *raw, *bounds, *_times(counts), strict=True)
     for row, (ad, state, impressions, clicks, low, high, pending, changed) in enumerate(rows):
         rate = clicks / impressions if impressions else None

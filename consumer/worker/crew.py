@@ -17,13 +17,20 @@ from consumer.wire.status import Status
 from consumer.worker.http import Check, Health, start_http
 from consumer.worker.roles import Role
 from consumer.worker.status import start_answering
-from consumer.worker.store_label import WithStoreLabel
 
 log = structlog.get_logger()
 
 _DRAIN_S = 8.0
 """Counts are exact even after a kill, so a role that waits on a dead server is not awaited."""
 _SCRAPE_TIMEOUT_S = 2.0
+
+
+def store_name(settings: Settings) -> str:
+    """The same on all workers of a deployment, and known while Redis is down."""
+    redis = settings.redis_url
+    # A list of Sentinels or Cluster nodes may grow, which should not rename the deployment.
+    server = redis.service or str(redis).partition(",")[0]
+    return f"{settings.namespace}@{server}/{redis.options['db']}"
 
 
 class Crew:
@@ -41,6 +48,7 @@ class Crew:
             settings.metrics_ads,
             counting=role != "serve",
             conversions=bool(settings.conversions_topics),
+            name=store_name(settings),
         )
         self._board.set(catalogue.BUILD, 1, version("adlever"), settings.kafka_client, role)
         checks: dict[str, Check] = {
@@ -48,7 +56,7 @@ class Crew:
             "/readyz": lambda: Health(self._troubles(), self._alarms(*self._names)),
         }
         checks |= {f"/readyz/{name}": partial(self._health_of, name) for name in self._names}
-        start_http(settings.http, WithStoreLabel(self._board, settings), checks)
+        start_http(settings.http, self._board.scrape, checks)
         start_answering(store, self._status)
         log.info("starting", roles=self._names, http="{}:{}".format(*settings.http))
 

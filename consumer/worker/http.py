@@ -1,5 +1,6 @@
 """/metrics, /healthz and /readyz."""
 
+import gzip
 import socket
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,9 +9,7 @@ from typing import Any, NamedTuple
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
-from prometheus_client.exposition import ThreadingWSGIServer
-from prometheus_client.registry import Collector
+from prometheus_client.exposition import ThreadingWSGIServer, gzip_accepted
 
 from consumer.errors import InputError
 
@@ -32,18 +31,14 @@ class _QuietHandler(WSGIRequestHandler):
         """Probes and scrapes would drown the log."""
 
 
-def start_http(address: tuple[str, int], collector: Collector, checks: Mapping[str, Check]) -> None:
+def start_http(
+    address: tuple[str, int], scrape: Callable[[], bytes], checks: Mapping[str, Check]
+) -> None:
     """Serve from a background thread, for as long as the process lives."""
-    registry = CollectorRegistry()
-    registry.register(collector)
-    metrics = make_wsgi_app(registry)
-    # Scrapes take turns, so that a burst of them cannot multiply the memory of one.
-    scraping = threading.Lock()
 
     def app(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         if (path := environ["PATH_INFO"]) == "/metrics":
-            with scraping:
-                return list(metrics(environ, respond))
+            return [_metrics(scrape, environ, respond)]
         status, text = _checked(checks[path]) if path in checks else (HTTPStatus.NOT_FOUND, "")
         headers = [("Content-Type", "text/plain; charset=utf-8")]
         respond(f"{status.value} {status.phrase}", headers)
@@ -63,6 +58,21 @@ def start_http(address: tuple[str, int], collector: Collector, checks: Mapping[s
             f"ADLEVER_HTTP: cannot listen on {host}:{port}: {error.strerror}"
         ) from None
     threading.Thread(target=server.serve_forever, name="http", daemon=True).start()
+
+
+def _metrics(
+    scrape: Callable[[], bytes], environ: WSGIEnvironment, respond: StartResponse
+) -> bytes:
+    if environ["REQUEST_METHOD"] != "GET":
+        respond("405 Method Not Allowed", [("Allow", "GET")])
+        return b""
+    body, headers = scrape(), [("Content-Type", "text/plain; version=0.0.4; charset=utf-8")]
+    if gzip_accepted(environ.get("HTTP_ACCEPT_ENCODING", "")):
+        # The best compression would take longer than all the rest of a large scrape.
+        body = gzip.compress(body, compresslevel=1)
+        headers.append(("Content-Encoding", "gzip"))
+    respond("200 OK", headers)
+    return body
 
 
 def _checked(check: Check) -> tuple[HTTPStatus, str]:

@@ -1,5 +1,6 @@
 """Runs the roles until a signal comes. The first signal drains, and a second stops at once."""
 
+import gc
 import signal
 import time
 
@@ -16,6 +17,7 @@ def supervise(settings: Settings, role: str) -> None:
     # Imported only now, so that a signal during the slow imports still ends in exit code 0.
     from consumer.worker.crew import Crew
 
+    gc.freeze()  # Or a large scrape's collections would go through every module.
     crew = Crew(settings, role)
     try:
         while not signals:

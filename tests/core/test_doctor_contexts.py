@@ -12,12 +12,12 @@ from consumer.campaigns import Campaign, Rules
 from consumer.doctor import contexts, workers
 from consumer.kafka.samples import Sampled
 from consumer.metrics import catalogue
-from consumer.metrics.stored import stored_samples
 from consumer.partitions import Partition
 from consumer.store.requested import Feature, Summary
 from consumer.wire.fields import Fields
 from consumer.wire.status import Status
 from tests.core.counting import impression
+from tests.core.scraping import series_of, stored
 
 
 class Site:
@@ -152,8 +152,8 @@ def test_features_under_a_policy_that_does_not_use_them(counting):
 
 def test_pooling_is_named_until_the_feature_is_removed(make_counting, monkeypatch):
     def gauge():
-        samples = stored_samples(site.store, site.counting.reader, {}, 100)
-        return [at for metric, at, value in samples if metric is catalogue.FEATURE_POOLED and value]
+        series = series_of(catalogue.FEATURE_POOLED, stored(site.store))
+        return [at for at, value in series.items() if value]
 
     monkeypatch.setattr(limits, "CELLS_PER_CAMPAIGN", 100)
     site = Site(make_counting(), ("device", "user"))

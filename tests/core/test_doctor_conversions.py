@@ -16,6 +16,7 @@ from consumer.partitions import Partition
 from consumer.wire.status import Status
 from tests.core.counting import HOUR, T0, click, conversion, impression
 from tests.core.past import HOUR_S, show
+from tests.core.scraping import parsed
 from tests.core.test_doctor_events import examine
 
 IDS = [f"view-{n:04}" for n in range(30)]
@@ -112,8 +113,7 @@ def test_conversions_that_workers_gave_up_on(counted, lost, warnings):
 
 
 def scraped(board):
-    samples = (sample for family in board.collect() for sample in family.samples)
-    return [sample for sample in samples if "conversion" in sample.name]
+    return [sample for sample in parsed(board.scrape()) if "conversion" in sample.name]
 
 
 def test_series_are_bounded_and_still_add_up(counting):

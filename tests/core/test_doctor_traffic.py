@@ -10,14 +10,13 @@ from consumer.campaigns import Campaign
 from consumer.doctor import clicks, traffic, workers
 from consumer.kafka.samples import Sampled
 from consumer.metrics import catalogue
-from consumer.metrics.stored import stored_samples
 from consumer.partitions import Partition
 from consumer.policies.holds import Selections, review
 from consumer.store import resets
-from consumer.views.reader import Reader
 from consumer.wire.fields import Fields
 from consumer.wire.status import Status
 from tests.core.counting import T0, click, impression
+from tests.core.scraping import series_of, stored
 
 
 class Site:
@@ -58,10 +57,8 @@ class Site:
         return {status: "\n".join(texts) for status, texts in said.items() if texts}
 
     def gauge(self, metric):
-        samples = stored_samples(
-            self.store, Reader(self.store), self.store.catalog.campaigns(), 100
-        )
-        return +Counter({labels[0]: value for each, labels, value in samples if each is metric})
+        series = series_of(metric, stored(self.store))
+        return +Counter({labels[0]: value for labels, value in series.items()})
 
 
 @pytest.fixture

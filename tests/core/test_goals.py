@@ -11,7 +11,6 @@ from structlog.testing import capture_logs
 from consumer.campaigns import Campaign, Rules
 from consumer.cli.figures import figures_under
 from consumer.doctor import goals
-from consumer.metrics.stored import stored_samples
 from consumer.policies.sales import weighed_sales
 from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Dice
@@ -20,6 +19,7 @@ from consumer.wire import ids
 from consumer.wire.selections import Request
 from tests.core.counting import click, conversion, impression
 from tests.core.past import DAY_S, HOUR_S, show
+from tests.core.scraping import stored
 from tests.core.test_requests import Serving
 
 _numbers = count()
@@ -63,9 +63,7 @@ def selected(counting, times=2000, **request):
 
 
 def gauges(counting):
-    listed = counting.store.catalog.campaigns()
-    samples = stored_samples(counting.store, counting.reader, listed, 100)
-    return {(metric.name, *labels): value for metric, labels, value in samples}
+    return stored(counting.store)
 
 
 @pytest.mark.parametrize("policy", ["adaptive", "thompson", "ucb"])

@@ -10,6 +10,7 @@ from consumer.metrics.board import Board
 from consumer.metrics.recorder import Report
 from consumer.store import resets
 from tests.core.counting import T0, click, impression
+from tests.core.scraping import parsed
 
 AWKWARD = ["{a}", "a:b", 'say "hi"', "two\nlines", "広告", "إعلان", "🙂", "ÿ", "\0", "%s", " ", "*"]
 
@@ -87,13 +88,17 @@ def test_awkward_names_stay_apart_and_whole(make_counting):
         assert counting.counts(campaign) == dict.fromkeys(AWKWARD, (1, 1))
 
 
+def impressions_by_ad(board):
+    samples = (each for each in parsed(board.scrape()) if each.name == "adlever_impressions_total")
+    return {sample.labels["ad"]: sample.value for sample in samples}
+
+
 def test_junk_names_leave_metric_series_for_listed_ads(counting):
     counting.store.catalog.edit("home", lambda _: Campaign().with_ads(["real"]))
     board = Board(counting.store, 20, counting=True)
     for ad in [*range(100), "real"]:
         board.merge(Report(gains=[tally_name("home", str(ad), ""), 3, 1]))
-    family = next(family for family in board.collect() if family.name == "adlever_impressions")
-    series = {sample.labels["ad"]: sample.value for sample in family.samples}
+    series = impressions_by_ad(board)
     assert (len(series), series["real"], sum(series.values())) == (12, 3, 303)
 
 
@@ -102,9 +107,9 @@ def test_ads_that_are_gone_give_up_their_series(counting, monkeypatch):
     board = Board(counting.store, 4, counting=True)
     for ads in ("abcd", "efgh", "efgh"):
         counting.store.catalog.edit("home", lambda _, ads=ads: Campaign().with_ads(ads))
-        list(board.collect())
-        family = next(family for family in board.collect() if family.name == "adlever_impressions")
-    assert {sample.labels["ad"] for sample in family.samples} - {""} == set("efgh")
+        board.scrape()
+        series = impressions_by_ad(board)
+    assert series.keys() - {""} == set("efgh")
 
 
 def test_a_shared_topics_unreadable_record_is_not_copied_to_dead_letters(make_counting):

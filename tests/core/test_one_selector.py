@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from consumer.campaigns import Ad, Campaign, Prior, Rules
 from consumer.client import Client
 from consumer.metrics.catalogue import TRAFFIC_SHARE
-from consumer.metrics.stored import stored_samples
 from consumer.policies.odds import every_ad
 from producer_sim.cli import cli
 from producer_sim.evaluate.learner import Learner
 from producer_sim.evaluate.log_learner import LogLearner
 from producer_sim.evaluate.scenario import Scenario
 from tests.core.past import show
+from tests.core.scraping import series_of, stored
 
 ADS = ["leader", "second", "poor", "new"]
 IMPRESSIONS, CLICKS = np.array([[400, 300, 200, 6], [60, 39, 6, 1]])
@@ -89,9 +89,7 @@ def test_evaluate_plays_with_the_shares_of_stats_and_the_metrics(counting, adlev
     shares = stats_shares(adlever, "home")
     assert np.abs(shares - stats_shares(adlever, "plain")).max() > 0.05
 
-    listed = counting.store.catalog.campaigns()
-    samples = stored_samples(counting.store, counting.reader, listed, 100)
-    gauges = {labels: value for metric, labels, value in samples if metric is TRAFFIC_SHARE}
+    gauges = series_of(TRAFFIC_SHARE, stored(counting.store))
     assert [gauges["home", ad] for ad in ADS] == pytest.approx(shares, abs=0.001)
 
     # Stored counts age from the middle of their minute.

@@ -7,19 +7,18 @@ import numpy as np
 import pytest
 
 from consumer.metrics import audiences, catalogue
-from consumer.metrics.stored import stored_samples
+from consumer.metrics.stored import StoredGauges
 from consumer.serve.reporter import Reporter
 from consumer.views.mix import Mix
 from tests.core.counting import HOUR, click, impression
+from tests.core.scraping import series_of, stored
 from tests.core.test_contexts_served import ADS, DESKTOP, PHONE, pages
 from tests.core.test_requests import Serving
 from tests.core.visitors import add_cells, list_campaign, tastes
 
 
 def gauges(counting, metric, max_ads=1000, kept=None):
-    listed = counting.store.catalog.campaigns()
-    samples = stored_samples(counting.store, counting.reader, listed, max_ads, kept)
-    return {labels: value for each, labels, value in samples if each is metric}
+    return series_of(metric, stored(counting.store, max_ads, kept))
 
 
 def by_value(printed):
@@ -160,7 +159,7 @@ def test_a_scrape_that_is_out_of_time_keeps_old_figures_unless_edited(counting, 
     monkeypatch.setattr(audiences, "_PATIENCE_S", -1)
     list_campaign(counting, ADS)
     add_cells(counting, tastes(ADS))
-    kept = audiences.Audiences()
+    kept = StoredGauges(counting.store, 1000)
     before = gauges(counting, catalogue.TRAFFIC_SHARE, kept=kept)
     add_cells(counting, [("e", PHONE, 8000, 4000)])
     assert gauges(counting, catalogue.TRAFFIC_SHARE, kept=kept) == before

@@ -1,7 +1,7 @@
 import pytest
 
 from consumer.settings import Settings
-from consumer.worker.store_label import store_name
+from consumer.worker.crew import store_name
 from tests.deploy.conftest import adlever, eventually, publish
 from tests.deploy.grafana import Viewer
 from tests.deploy.prometheus import Prometheus
