@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from consumer import limits
 from consumer.errors import AdleverError, InputError, KafkaUnavailableError, UnavailableError
 from consumer.ingest.accept import layouts, parked
 from consumer.kafka.topics import Topics
@@ -58,6 +59,8 @@ class Rebuild:
         """For impressions and clicks, and for conversions."""
         self._until_s: dict[str, int] = {}
         """By campaign, once it is decided: the time before which its rows are kept."""
+        self._with_copies: set[str] = set()
+        """Campaigns whose recount may have credited copies of orders that Kafka has lost."""
 
     def count(self, progress: Progress) -> None:
         carries = self._old.conversions_topic and self._new.conversions_topic
@@ -120,11 +123,39 @@ class Rebuild:
 
     def _carry_conversions(self, carried: Carried, snapshot: Snapshot) -> None:
         if self._incomplete_until_s or self._orders_incomplete_until_s:
-            ledgers = list(map(Ledger, self._shards))
-            for campaign in snapshot.campaigns:
-                self._decide(campaign, snapshot, _history(_recounted(campaign, ledgers)))
-                self._renew()
+            for campaign, new in self._recounts(snapshot):
+                self._decide(campaign, snapshot, new)
+            self._keep_periods_with_copies(snapshot)
             carried.write(snapshot, self._until_s, self._shards, constants(self._settings))
+
+    def _keep_periods_with_copies(self, snapshot: Snapshot) -> None:
+        """Once an order is both lost and forgotten, a copy of it looks like a new order.
+
+        So where such copies can be, no period may gain orders.
+        """
+        lost_s = max(self._incomplete_until_s, self._orders_incomplete_until_s)
+        kept_s = [_order_kept_s(each) for each in (self._old, self._new)]
+        now_s = int(time.time())
+        until_s = min(lost_s + max(kept_s), now_s - min(kept_s))
+        has_lost, kept_until_s = False, {}
+        for campaign, new in self._recounts(snapshot):
+            stored = snapshot.of(campaign)
+            every = combined([stored.current, *stored.kept.values()])
+            has_lost |= bool(reconcile.orders_lost_until_s(every, new, lost_s, now_s))
+            if gained_s := reconcile.orders_gained_until_s(stored.current, new, until_s, now_s):
+                kept_until_s[campaign] = reconcile.kept_until_s(
+                    stored.current, new, gained_s, now_s, always=True
+                )
+        for campaign, own_s in kept_until_s.items() if has_lost else ():
+            self._until_s[campaign] = max(self._until_s[campaign], own_s)
+            self.kept_until_s = max(self.kept_until_s, own_s)
+            self._with_copies.add(campaign)
+
+    def _recounts(self, snapshot: Snapshot) -> Iterator[tuple[str, History]]:
+        ledgers = list(map(Ledger, self._shards))
+        for campaign in snapshot.campaigns:
+            yield campaign, _history(_recounted(campaign, ledgers))
+            self._renew()
 
     def _decide(self, campaign: str, snapshot: Snapshot, new: History) -> int:
         if campaign not in self._until_s:
@@ -158,7 +189,7 @@ class Rebuild:
         kept = old.current.where(lambda rows: rows.start_s < until_s)
         if kept.names:
             # Where the kept periods have no orders, as before conversions were on, the new stay.
-            with_orders = kept.orders.length > 0
+            with_orders = kept.orders.length > 0 or campaign in self._with_copies
             for ledger, each in recounted:
                 folding.drop_rows(ledger, each, until_s, with_orders=with_orders)
             closed_ms = max(int(time.time() * 1000), record.reset_ms + 1)
@@ -218,6 +249,12 @@ def _recounted(campaign: str, ledgers: list[Ledger]) -> list[tuple[Ledger, Tally
 
 def _history(sets: list[tuple[Ledger, TallySet]]) -> History:
     return combined(ledger.history([each]) for ledger, each in sets)
+
+
+def _order_kept_s(layout: Layout) -> int:
+    return (
+        limits.WINDOWS_AN_ORDER_IS_KEPT * (layout.window_ms + layout.conversion_window_ms) // 1000
+    )
 
 
 def _overtaken(why: str) -> AdleverError:

@@ -54,11 +54,14 @@ class Change(Struct):
         )
 
 
-def kept_until_s(old: History, new: History, incomplete_until_s: int, now_s: int) -> int:
+def kept_until_s(
+    old: History, new: History, incomplete_until_s: int, now_s: int, *, always: bool = False
+) -> int:
     """Return the time before which the old rows are kept, in place of the recount's.
 
-    That covers the periods that start before `incomplete_until_s`, up to the last of `old`. None is
-    kept if the recount has as much in each, as Kafka then holds all that matters to this campaign.
+    That covers the periods that start before `incomplete_until_s`, up to the last of `old`. Unless
+    `always`, none is kept if the recount has as much in each, as Kafka then holds all that matters
+    to this campaign.
     """
     olds = _by_kind(old)
     both = concatenate([olds, _by_kind(new).negated()])
@@ -67,7 +70,8 @@ def kept_until_s(old: History, new: History, incomplete_until_s: int, now_s: int
     last_s = coarse.start_s[: olds.size].max(initial=-1)
     kept = (coarse.start_s < incomplete_until_s) & (coarse.start_s <= last_s)
     missing = coarse.where(kept).summed()
-    return int(both.start_s[kept].max()) + 1 if any((n > 0).any() for n in missing.sums) else 0
+    is_needed = always or any((n > 0).any() for n in missing.sums)
+    return int(both.start_s[kept].max(initial=-1)) + 1 if is_needed else 0
 
 
 def orders_lost_until_s(old: History, new: History, incomplete_until_s: int, now_s: int) -> int:
@@ -75,10 +79,22 @@ def orders_lost_until_s(old: History, new: History, incomplete_until_s: int, now
 
     A quiet partition that retention has emptied does not show how long ago it lost its records.
     """
-    both = concatenate([old.orders.as_rows(), new.orders.as_rows().negated()])
-    missing = periods.rolled_up(both._replace(tally=np.zeros_like(both.tally)), now_s)
+    missing = _missing_orders(old, new, now_s)
     lost = (np.array(missing.sums) > 0).any(axis=0) & (missing.start_s < incomplete_until_s)
     return int(missing.start_s[lost].max(initial=-1)) + 1
+
+
+def orders_gained_until_s(old: History, new: History, until_s: int, now_s: int) -> int:
+    """Return a time just inside the last period before `until_s` that gains orders, or else 0."""
+    missing = _missing_orders(old, new, now_s)
+    conversions, _ = missing.sums
+    return int(missing.start_s[(conversions < 0) & (missing.start_s < until_s)].max(initial=-1)) + 1
+
+
+def _missing_orders(old: History, new: History, now_s: int) -> Rows:
+    """By period: how many fewer conversions `new` has, and how much less value."""
+    both = concatenate([old.orders.as_rows(), new.orders.as_rows().negated()])
+    return periods.rolled_up(both._replace(tally=np.zeros_like(both.tally)), now_s)
 
 
 def _by_kind(history: History) -> Rows:

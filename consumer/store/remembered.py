@@ -26,7 +26,10 @@ SIZES = {"join": 20, "clicked": 24, "orders": 41}
 _IMPLIED = 2
 _TS, _ARRIVAL, _SLOT = slice(9, 15), slice(15, 19), slice(-SLOT_BYTES, None)
 _SPREADS = {"clicked": slice(19, 23), "orders": slice(31, 35)}
-_ORDER_SECOND = slice(35, 39)
+_ORDER_TS, _ORDER_SECOND = slice(19, 25), slice(35, 39)
+_CONVERSION = np.r_[0:15, 19:35]
+"""The bytes of an order that say which conversion stands for it."""
+_EARLIEST_TS = 0, 0, 0, 0, 0, 128
 _ENTRIES_A_CALL = 500
 
 
@@ -57,6 +60,17 @@ class Entries(NamedTuple):
         ts_ms = self._numbers(_TS) << 16 >> 16  # It is signed.
         return np.asarray(np.minimum(ts_ms // 1000, self._numbers(_ARRIVAL)).clip(0))
 
+    @property
+    def conversions(self) -> NDArray[np.void]:
+        """For each order, a value that tells its conversion from any other."""
+        return np.ravel(self.raw.take(_CONVERSION, axis=1).view(f"V{len(_CONVERSION)}"))
+
+    def unbeatable(self) -> "Entries":
+        """Return the orders with a `ts` that is earlier than any other."""
+        raw = self.raw.copy()
+        raw[:, _ORDER_TS] = _EARLIEST_TS
+        return self._replace(raw=raw)
+
     def owners(self, shards: int) -> Integers:
         return self._numbers(_SPREADS[self.table]) % shards
 
@@ -86,12 +100,16 @@ def read(shard: Shard, table: Table, working: Callable[[], None]) -> Entries:
 def write(
     shard: Shard, entries: Entries, tally: Integers, names: Sequence[bytes], plan: dict[str, Any]
 ) -> None:
-    """Add the entries, each for the open tally with its name. `plan` is as for counting."""
+    """Add the entries, each for the open tally with its name, or for none where `tally` is -1.
+
+    `plan` is as for counting.
+    """
     for first in range(0, len(tally), _ENTRIES_A_CALL):
         some = slice(first, first + _ENTRIES_A_CALL)
-        used, numbers = np.unique(tally[some], return_inverse=True)
+        used = np.setdiff1d(tally[some], -1)
+        numbers = used.searchsorted(tally[some], "right")
         raw = entries.raw[some].copy()
-        raw[:, _SLOT] = (numbers + 1).astype("<u4").view(np.uint8).reshape(-1, 4)[:, :SLOT_BYTES]
+        raw[:, _SLOT] = numbers.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :SLOT_BYTES]
         own = [names[each] for each in used.tolist()]
         ads = {ad: n for n, ad in enumerate(dict.fromkeys(map(plain_name, own)), 1)}
         script(*WITH_CONVERSIONS, "carry", flags="").run(

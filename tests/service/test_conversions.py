@@ -132,3 +132,64 @@ def test_a_conversions_topic_that_retention_has_emptied_keeps_only_its_periods(e
     site.rebuild("--allow-lower", ADLEVER_FIELDS="ad=banner")
     assert site.counts() == {"red": (10, 10), "green": (24, 5)}
     await_sales(site, {"red": (10, 10)})
+
+
+def sell_in_turn(site, shown):
+    """The impressions get the orders 0, 1 and so on."""
+    events = [
+        {"id": each["id"], "order": n, "value": 1, "ts": each["ts"] + 1000}
+        for n, each in enumerate(shown)
+    ]
+    site.send(site.settings.conversions_topic, events)
+
+
+def site_that_loses_orders(env, start_worker, long_window, shards):
+    """Return the offsets before which Kafka has six orders of the campaign `other`."""
+    own = {"ADLEVER_WINDOW": "1s", "ADLEVER_CONVERSION_WINDOW": long_window}
+    own |= {"ADLEVER_CONVERSIONS_TOPIC": f"s-{time.time_ns()}", "ADLEVER_SHARDS": shards}
+    site = Site(env | own, start_worker)
+    site.settle()
+    sell_in_turn(site, site.show("red", 6, 6, campaign="other"))
+    lost = site.ends()
+    site.show("blue", 2, 2)
+    time.sleep(3)
+    return site, lost
+
+
+def conversions(site):
+    counts = Reader(site.store).counts_of(["home", "other"])
+    return {name: int(each.conversions.sum()) for name, each in counts.items()}
+
+
+@pytest.mark.parametrize("is_reset", [False, True], ids=["shown", "reset"])
+@pytest.mark.parametrize("is_forgotten", [False, True], ids=["remembered", "forgotten"])
+def test_a_rebuild_does_not_credit_the_copy_of_an_order_that_kafka_has_lost(
+    env, start_worker, is_forgotten, is_reset
+):
+    flags = ("8s", "1") if is_forgotten else ("1h", "2")
+    site, lost = site_that_loses_orders(env, start_worker, *flags)
+    sell_in_turn(site, site.show("green", 7, 7))
+    await_sales(site, {"green": (1, 1)})
+    if is_reset:
+        resets.reset(site.store, "other")
+    if is_forgotten:
+        shard = site.store.shards()[0]
+        eventually("forgetting", lambda: not shard.state().orders_entries, 90)
+    site.expire(lost)
+    for _ in range(2):
+        site.rebuild()
+        assert conversions(site) == {"home": 1, "other": 0 if is_reset else 6}
+
+
+def test_a_kept_order_stands_against_a_better_copy_that_only_the_rebuild_reads(env, start_worker):
+    site, lost = site_that_loses_orders(env, start_worker, "1h", "2")
+    shown = site.show("green", 7, 7)
+    misread = [
+        {"ref": each["id"], "order": n, "ts": each["ts"] - 60_000} for n, each in enumerate(shown)
+    ]
+    site.send(site.settings.conversions_topic, misread)
+    site.settle()
+    site.expire(lost)
+    for _ in range(2):
+        site.rebuild(ADLEVER_FIELDS="conversion.id=ref")
+        assert conversions(site) == {"home": 1, "other": 6}
