@@ -92,6 +92,9 @@ def _show_standings(store: Store, name: str, as_json: bool) -> None:
     rows = ([*_row(each), *(cell(each) for cell in more.values())] for each in ads)
     print_table(*_with_sales([*_HEADER, *more], rows, ads), text=2)
     say(f"{name}: {_totals(ads)}, {counts.record.campaign.rules.policy}")
+    if since_s := counts.sums.selling_since_s:
+        shown = counts.impressions.sum() - counts.selling.impressions.sum()
+        say(f"before conversions were on, until {format_s(since_s)}: {shown:,.0f} impressions")
     if chooses_by_context(counts):
         say("`share` follows the features, and `best` ignores them; --by FEATURE shows each value")
     if counts.record.campaign.rules.sticky:

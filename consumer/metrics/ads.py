@@ -57,17 +57,18 @@ def _columns(campaigns: Mapping[str, Counts], kept: KeptBeliefs) -> dict[Metric,
         return np.concatenate([np.full(ads, np.nan) if own is None else own for own, ads in found])
 
     shown = column(lambda _, counts: counts.impressions)
-    shown[shown == 0] = np.nan
-    conversions = column(lambda _, counts: counts.sales and counts.conversions)
-    value = column(lambda _, counts: counts.sales and counts.value)
+    selling = column(lambda _, counts: counts.sales and counts.selling.impressions)
+    shown[shown == 0] = selling[selling == 0] = np.nan
+    conversions = column(lambda _, counts: counts.sales and counts.selling.conversions)
+    value = column(lambda _, counts: counts.sales and counts.selling.value)
     return {
         catalogue.REWARD_RATE: column(lambda _, counts: counts.clicks) / shown,
         catalogue.REWARD_RATE_LOW: column(lambda name, _: kept[name].low),
         catalogue.REWARD_RATE_HIGH: column(lambda name, _: kept[name].high),
         catalogue.TRAFFIC_SHARE: column(lambda name, _: kept[name].share),
         catalogue.CHANCE_OF_BEST: column(lambda name, _: kept[name].chance_of_best),
-        catalogue.CONVERSION_RATE: conversions / shown,
-        catalogue.CONVERSION_VALUE_RATE: value / UNITS / shown,
+        catalogue.CONVERSION_RATE: conversions / selling,
+        catalogue.CONVERSION_VALUE_RATE: value / UNITS / selling,
         catalogue.WORTH: column(
             lambda name, counts: None if counts.goal == "clicks" else kept[name].worth.mean
         ),

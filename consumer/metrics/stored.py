@@ -90,10 +90,10 @@ def _of_campaigns(campaigns: dict[str, Counts]) -> Iterator[_Reading]:
 
 
 def _of_sales(name: str, counts: Counts) -> Iterator[_Reading]:
-    conversions, clicks = int(counts.conversions.sum()), counts.clicks.sum()
-    yield catalogue.CAMPAIGN_CONVERSIONS, (name,), conversions
+    yield catalogue.CAMPAIGN_CONVERSIONS, (name,), int(counts.conversions.sum())
     yield catalogue.CAMPAIGN_CONVERSION_VALUE, (name,), sum(counts.value.tolist()) / UNITS
-    if clicks:
+    if clicks := counts.selling.clicks.sum():
+        conversions = counts.selling.conversions.sum()
         yield catalogue.CAMPAIGN_CONVERSIONS_PER_CLICK, (name,), conversions / clicks
 
 

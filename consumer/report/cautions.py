@@ -87,6 +87,8 @@ def _of_ads(it: Findings) -> Iterator[str]:
 
 def _of_repairs(it: Findings) -> Iterator[str]:
     since_s, record = it.span.since_s or 0, it.record
+    if it.begins_with_conversions:
+        yield f"The page begins on {words.day(since_s)}, as conversions were not counted before."
     if record.reset_ms / 1000 > since_s:
         yield f"The counts started afresh on {words.day(record.reset_ms / 1000)}."
     if spans := sum(each.until_s > since_s for each in record.exclusions):

@@ -51,6 +51,8 @@ class Findings:
         """What the ads are judged by: the campaign's goal, or what stands in for it."""
         self.series = series_of(history, counts.index, span, self.goal)
         self.proof = proof_of(counts)
+        self.begins_with_conversions = False
+        """Whether the span was shortened, as earlier impressions could earn no orders."""
 
     @cached_property
     def beliefs(self) -> Beliefs:
@@ -215,7 +217,10 @@ class Findings:
 
 
 def read_findings(store: Store, name: str, record: Record, asked: Span) -> Findings:
-    """The span is widened to whole periods, but begins after any undated counts that it cuts."""
+    """The span is widened to whole periods, but begins after any undated counts that it cuts.
+
+    Where the goal needs orders, it begins no earlier than they could be earned.
+    """
     reader = Reader(store)
     history = reader.history(name, record)
     span = covering(history.rows, asked, int(time.time()))
@@ -223,9 +228,14 @@ def read_findings(store: Store, name: str, record: Record, asked: Span) -> Findi
         span = span._replace(since_s=undated_s + 1)
     # Read second, so that it knows every ad that the history has.
     counts = reader.counts_under({name: for_judging(record, span.since_s)})[name]
+    if goal_since_s := counts.goal_since_s:
+        span = span._replace(since_s=goal_since_s)
+        counts = reader.counts_under({name: for_judging(record, goal_since_s)})[name]
     if span.since_s is not None and any(ad.has_maximum for ad in record.campaign.ads.values()):
         counts.index = counts.index.at(time.time(), *_lifetime_totals(history, record, counts))
-    return Findings(record, counts, history, store.catalog.history(name), span)
+    found = Findings(record, counts, history, store.catalog.history(name), span)
+    found.begins_with_conversions = bool(goal_since_s)
+    return found
 
 
 def _lifetime_totals(history: History, record: Record, counts: Counts) -> FloatArray:

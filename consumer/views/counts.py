@@ -64,6 +64,17 @@ class Counts:
         return self._order_totals if can_sell(self.sums) else None
 
     @property
+    def selling(self) -> "Counts":
+        """Without the time before conversions were on. It serves for totals, not for odds."""
+        return self._selling or self
+
+    @property
+    def goal_since_s(self) -> int:
+        """Earlier impressions could not earn all of the goal. 0 if there are none."""
+        by_prices = self.goal == "value" and not self.sums.orders.value.any()
+        return 0 if self.goal == "clicks" or by_prices else self.sums.selling_since_s
+
+    @property
     def paid_for_clicks(self) -> float:
         """What clicks add to the goal `value`, at today's prices."""
         return float(self.clicks @ self.index.prices) if self.goal == "value" else 0.0
@@ -171,6 +182,14 @@ class Counts:
     def by_ad(self) -> dict[str, tuple[int, int]]:
         pairs = zip(map(int, self.impressions), map(int, self.clicks), strict=True)
         return dict(zip(self.index.ads, pairs, strict=True))
+
+    @cached_property
+    def _selling(self) -> "Counts | None":
+        if self.sums.selling is None:
+            return None
+        other = Counts(self.record, self.sums.selling, self._now_s, self.index, self.holds)
+        other.goal = self.goal
+        return other
 
     @property
     def _fit_in_use(self) -> Fit | None:

@@ -39,17 +39,18 @@ class Comparison(Struct):
 
 class Proof(NamedTuple):
     stretches: list[Comparison]
-    """Those with traffic, oldest first."""
+    """Those with traffic that could earn the goal, oldest first."""
     latest: Comparison | None
     """The last with a choice since the holdout's share was set. None without a holdout."""
     clicks_gained: Estimate | None
     """Over all stretches."""
     gained: Estimate | None
-    """Likewise, in `Counts.goal`."""
+    """In `Counts.goal`, over those that are listed."""
 
 
 def proof_of(counts: Counts) -> Proof:
-    (stretches, takings), noted = _comparisons(counts), counts.record.stretches
+    since_s, noted = counts.goal_since_s, counts.record.stretches
+    stretches, takings = _comparisons(counts.selling if since_s else counts, since_s)
     share = counts.record.campaign.rules.holdout_per_mille
     others = [n for n, each in enumerate(noted, 1) if each.holdout_per_mille != share]
     current = [
@@ -58,16 +59,20 @@ def proof_of(counts: Counts) -> Proof:
         if its_share == share and (number > others[-1] if others else True)
     ]
     telling = [each for each in current if each.had_choice] or current
-    sides = [(_pair(s.served), _pair(s.held_out)) for s in stretches.values() if s.had_choice]
+    whole = _comparisons(counts)[0] if since_s else stretches
+    sides = [(_pair(s.served), _pair(s.held_out)) for s in whole.values() if s.had_choice]
     clicks = clicks_gained(sides)
     in_goal = clicks if counts.goal == "clicks" else gained(takings)
     return Proof(list(stretches.values()), telling[-1] if telling else None, clicks, in_goal)
 
 
 def _comparisons(
-    counts: Counts,
+    counts: Counts, first_s: int = 0
 ) -> tuple[dict[tuple[int, int], Comparison], list[tuple[Takings, Takings]]]:
-    """By the stretch's number and its share. Under a goal, also what those with a choice earned."""
+    """By the stretch's number and its share. Under a goal, also what those with a choice earned.
+
+    `first_s` is when the counts begin, if they leave earlier ones out.
+    """
     rows = counts.sums.by_stretch.summed()
     if not rows.size:
         return {}, []
@@ -92,6 +97,7 @@ def _comparisons(
                 takings += [earned] * had_choice
             ratio = lift_in_takings(*earned) if takers else lift(_pair(served), _pair(held))
             since_s, until_s = times_s[number : number + 2] if number else (None, None)
+            since_s = max(since_s or 0, first_s) or None
             found[number, share] = Comparison(
                 since_s, until_s, share / 1000, served, held, ratio, had_choice
             )

@@ -17,7 +17,7 @@ from consumer.ledger.history import History, combined
 from consumer.ledger.orders import Orders
 from consumer.ledger.periods import widened
 from consumer.ledger.rows import Rows, concatenate
-from consumer.records import Record, is_same
+from consumer.records import Exclusion, Record, is_same
 from consumer.store import Store
 from consumer.store.books import TALLIES_A_BOOK, TallySet
 from consumer.store.format_1 import Format1Ledger, undated_weights
@@ -25,7 +25,7 @@ from consumer.store.ledger import ChangedError, Ledger
 from consumer.views.counts import Counts
 from consumer.views.kept import Kept, Reducer, reduce_lacking
 from consumer.views.past import Dated, Past
-from consumer.views.sales import Sales, orders_since_s
+from consumer.views.sales import Sales, orders_since_s, selling_since_s
 from consumer.views.sums import NO_SUMS, Lens, Sums
 
 _T = TypeVar("_T")
@@ -45,8 +45,8 @@ _Sets = list[tuple[Ledger, TallySet]]
 class Reader:
     """For one thread. Any method may raise UnavailableError and HaltError.
 
-    Without `lift`, its sums leave out the holdout's sides, which are costly to read. They have a
-    past where the policy needs one, and with `past` under any policy.
+    Without `lift`, its sums leave out the holdout's sides and `selling`, which are costly to read.
+    They have a past where the policy needs one, and with `past` under any policy.
     """
 
     def __init__(self, store: Store, *, lift: bool = True, past: bool = False) -> None:
@@ -55,6 +55,7 @@ class Reader:
         self._ledgers: list[Ledger] = []
         self._layout_until_s, self._window_s = 0.0, math.inf
         self._kept_sums: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
+        self._kept_selling: Kept[Sums] = Kept(lambda each: len(each.names), _KEPT_TALLIES)
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
         self._last_counts: dict[str, Counts] = {}
         self._sales, self._conversions_on, self._order_window_s = Sales(), False, math.inf
@@ -190,9 +191,26 @@ class Reader:
         if self._conversions_on:
             until_s = self._read_until_s("conversion", now_s)
             sums = replace(sums, orders_read_until_s=until_s, order_window_s=self._order_window_s)
+        if self._lift and sold.orders.length:
+            sums = self._with_selling(name, lens, sets, sums)
         if past:
             return replace(sums, past=past, set_sizes=tuple(len(each.names) for _, each in sets))
         return sums
+
+    def _with_selling(self, name: str, lens: Lens, sets: _Sets, sums: Sums) -> Sums:
+        # Undated counts are from before there were conversions.
+        undated_s = (each.closed_ms // 1000 + 1 for _, each in sets if each.undated)
+        turned_on_s, now_s = max([self._turned_on_s, *undated_s]), sums.as_of_s
+        if not (since_s := selling_since_s(sums.orders, turned_on_s, self._window_s, now_s)):
+            return sums
+        lens = lens._replace(exclusions=(*lens.exclusions, Exclusion(None, since_s)), half_life_s=0)
+        add_up = partial(lens.add_up, now_s=now_s)
+        parts = _recent(sets, add_up) + self._kept_selling.folded(name, lens, sets, add_up)
+        sold = replace(sums, orders=sums.orders.where(sums.orders.start_s >= since_s))
+        selling = _joined(sold, parts, lens, now_s)
+        if np.array_equal(selling.counts, sums.counts):
+            return sums
+        return replace(sums, selling=selling, selling_since_s=since_s)
 
     def _read_past(
         self, name: str, lens: Lens, sets: _Sets, sold: Orders, now_s: float, others: list[Reducer]

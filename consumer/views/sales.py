@@ -33,6 +33,18 @@ def orders_since_s(found: Orders, turned_on_s: int, window_s: float, now_s: floa
     return periods.widened(None, turned_on_s, int(now_s))[1]
 
 
+def selling_since_s(found: Orders, turned_on_s: int, window_s: float, now_s: float) -> int:
+    """Return the time from which impressions count in rates of orders, or 0 for all.
+
+    A rebuild covers only as much of the earlier time as Kafka held, which the first order shows.
+    """
+    if not (turned_on_s and found.length):
+        return 0
+    first_s = int(found.start_s.min())
+    since_s = orders_since_s(found, turned_on_s, window_s, now_s)
+    return since_s or periods.widened(first_s, first_s, int(now_s))[0] or 0
+
+
 class _Sources(NamedTuple):
     """All that a campaign's orders are made from."""
 

@@ -41,6 +41,9 @@ class Sums:
     """Conversions that came later may still be waiting in Kafka. None if conversions are off."""
     order_window_s: float = np.inf
     """No conversion is credited later than this after its impression."""
+    selling: "Sums | None" = None
+    """Those of the impressions that could earn orders, where earlier ones could not."""
+    selling_since_s: int = 0
 
     def same_counts(self, other: "Sums") -> bool:
         return (
