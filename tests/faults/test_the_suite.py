@@ -183,6 +183,21 @@ def test_the_oracle_on_conversions_with_a_known_answer(broker, redis, tmp_path):
         assert (found, len(rig.oracle.junk())) == ({"a": (2, 10_001), "b": (2, 200_000)}, 2)
 
 
+def test_the_oracle_does_not_judge_copies_of_an_order_that_are_a_window_apart(
+    broker, redis, tmp_path
+):
+    with Rig(tmp_path, broker, redis, ADLEVER_CONVERSION_WINDOW="1s") as rig:
+        rig.adlever("init", "--partitions", "1")
+        sender = producer(rig.settings, {})
+        for id in "ab":
+            sold = {"id": id, "order": "copied", "ts": 0}
+            sender.produce(rig.settings.conversions_topic, json.dumps(sold))
+            sender.flush()
+            time.sleep(1.1)
+        eventually_read(rig, events=2)
+        assert rig.oracle.undecided() == ["copied"]
+
+
 def eventually_read(rig, events):
     """A transaction's records become readable a moment after its commit returns."""
     eventually(f"{events} records", lambda: rig.oracle.read() or rig.oracle.events() == events)
