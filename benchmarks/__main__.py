@@ -37,10 +37,12 @@ Benchmark = Callable[[Bench, Sheet], None]
 TARGETS: dict[str, Benchmark] = {
     "ingest": ingest.on_kafka_python,
     "ingest-fast": ingest.on_librdkafka,
+    "ingest-many": ingest.many_ads,
     "ingest-features": contexts.ingest,
     "release": release.ingest,
     "release-select": release.selections,
     "memory": memory.growing,
+    "memory-written": memory.written,
     "memory-expiring": memory.expiring,
     "memory-conversions": conversions.memory,
     "select": serving.ten_ads,

@@ -43,6 +43,22 @@ def on_librdkafka(bench: Bench, sheet: Sheet) -> None:
     sheet.ratio("adlever", "Quix Streams", "events/s", ">=", 5)
 
 
+def many_ads(bench: Bench, sheet: Sheet) -> None:
+    """Ingest on librdkafka over 1,000 campaigns, and over 10,000 ads, against 10 ads."""
+    few, many = (
+        "10 ads",
+        {"1,000 campaigns": Shape(campaigns=1000), "10,000 ads": Shape(ads=10_000)},
+    )
+    events, contenders = bench.size(1_500_000, quick=60_000), {}
+    for name, shape in ({few: Shape()} | many).items():
+        (topics := EventTopics(bench, shape)).fill(events)
+        contenders[name] = partial(adlever, bench, topics, kafka_client="librdkafka")
+    sheet.interleave(contenders, bench.runs())
+    for name in many:
+        sheet.ratio(name, few, "events/s", ">=", 0.7)
+    sheet.notes.append(f"{events:,} events, so that a run has more than one fold of the journal.")
+
+
 def adlever(bench: Bench, topics: EventTopics, **settings: str) -> Figures:
     """Count the topics from their start, into an empty Redis."""
     with Service(bench, topics, **settings) as service:

@@ -7,11 +7,12 @@ from statistics import mean
 
 from benchmarks.bench import Bench
 from benchmarks.ingest import drain
+from benchmarks.joins import fill_join
 from benchmarks.service import KAFKA_CLIENTS, Service, warmed
-from benchmarks.sheet import Figures, Sheet
+from benchmarks.sheet import Figures, Sheet, seconds_until
 from benchmarks.topics import EventTopics
 from benchmarks.traffic import Shape
-from benchmarks.usage import cpu_s, largest_resident_mb
+from benchmarks.usage import Reading, cpu_s, largest_resident_mb
 
 _BYTES = "bytes an impression"
 _MOST_BYTES = 32
@@ -44,10 +45,27 @@ def growing(bench: Bench, sheet: Sheet) -> None:
         sheet.interleave(contenders, bench.runs())
     for client in KAFKA_CLIENTS:
         small, large = (f"{client} from {size:,}" for size in sizes)
-        sheet.ratio(large, small, "events/s", ">=", 0.8)
+        sheet.ratio(large, small, "events/s", ">=", 0.85)
     sheet.notes.append(
         f"Bytes are the growth of used_memory. Each run adds {more_events:,} events."
     )
+
+
+def written(bench: Bench, sheet: Sheet) -> None:
+    """Bytes that each event adds to the append-only file, and so to replication, at 7 million."""
+    ids, events = bench.size((7_000_000, 300_000), quick=(100_000, 60_000))
+    topics, name, unit = EventTopics(bench, Shape()), f"{ids:,} ids", "bytes an event"
+    with Service(bench, topics) as service, service.redis.client() as redis:
+        service.worker("ingest").start().stop()
+        fill_join(service.store.shards()[0], ids)
+        redis.config_set("auto-aof-rewrite-percentage", 0)
+        redis.config_set("appendonly", "yes")
+        seconds_until(lambda: not redis.info("persistence")["aof_rewrite_in_progress"])
+        before = redis.info("persistence")["aof_current_size"]
+        topics.fill(events)
+        drain(service)
+        sheet.add(name, {unit: (redis.info("persistence")["aof_current_size"] - before) / events})
+    sheet.figure(name, unit, "<=", 140)
 
 
 def expiring(bench: Bench, sheet: Sheet) -> None:
@@ -61,15 +79,17 @@ def expiring(bench: Bench, sheet: Sheet) -> None:
             time.sleep(window_s / 2)
             started_s, counted = time.monotonic(), service.counted()
             time.sleep(window_s)
+            steady = Reading.take(service.counted(), worker, service.redis)
             while time.monotonic() < started_s + 1.5 * window_s:
                 samples.append(_used_bytes(service) - empty_bytes)
                 time.sleep(0.1)
+            cost = Reading.take(service.counted(), worker, service.redis).since(steady, "events")
             counted_per_s = (service.counted() - counted) / (time.monotonic() - started_s)
         service.catch_up(worker)
     in_window = counted_per_s * window_s * topics.traffic.impressions / topics.events()
     name = f"a window of {window_s} s"
     figures = {_BYTES: mean(samples) / in_window, "at the peak": max(samples) / in_window}
-    sheet.add(name, figures | {"impressions in the window": in_window})
+    sheet.add(name, figures | {"impressions in the window": in_window} | cost)
     sheet.figure(name, _BYTES, "<=", _MOST_BYTES)
     sheet.notes.append("Arrivals are kept to the second, which weighs more in so short a window.")
 

@@ -13,22 +13,19 @@ import numpy as np
 from redis.crc import key_slot
 
 from benchmarks.bench import Bench
+from benchmarks.joins import ENTRY, KNOWN_IDS, fill_join
 from benchmarks.service import Service
 from benchmarks.sheet import Figures, Sheet, require
 from benchmarks.topics import EventTopics, Publisher
 from benchmarks.traffic import Shape
 from consumer.client import Client
 from consumer.errors import SelectionError, UnavailableError
-from consumer.store.events import make_events
 from consumer.store.shard import BUCKETS_A_PART, Shard
 from consumer.terminal import note
 from producer_sim.stack import RedisServer
 from tests.servers.cluster import redis_cluster, reshard, slots_of
 
 _EVENTS_PER_S = 10_000
-_ENTRY = np.dtype([("mark", "V7"), ("ts_ms", "V6"), ("arrival_s", "<u4"), ("slot", "V3")])
-_ENTRIES_A_BUCKET, _FIRST_BUCKETS, _NO_TALLY = 10, 2**17, b"\1\0\0"
-_KNOWN_IDS = [f"filled-{number}" for number in range(10_000)]
 _PROBE_PERIOD_S = 0.01
 _SLOWLOG = ["slowlog-log-slower-than 1000", "slowlog-max-len 100000"]
 _LARGEST, _LOST = "MB in the largest key", "selections lost"
@@ -46,7 +43,7 @@ def under_traffic(bench: Bench, sheet: Sheet) -> None:
         service.worker().start().stop()
         (shard,) = service.store.shards()
         note(f"filling the join with {ids:,} ids")
-        _fill(shard, ids, service.settings.window_s)
+        fill_join(shard, ids)
         ways = {
             f"pub/sub through the {end}": partial(_move, service, nodes, end)
             for end in ("source", "target", "third node")
@@ -56,33 +53,6 @@ def under_traffic(bench: Bench, sheet: Sheet) -> None:
         sheet.add("the shard", {_LARGEST: _largest_key_bytes(nodes) / 1e6})
     sheet.figure("the shard", _LARGEST, "<=", 64)
     sheet.target(_LOST, sum(run[_LOST] for way in ways for run in sheet.runs[way]), "<=", 0)
-
-
-def _fill(shard: Shard, ids: int, window_s: int) -> None:
-    """Store entries that arrived just now, as count.lua would. Most have a random hash."""
-    now_s, buckets = int(time.time()), max(ids // _ENTRIES_A_BUCKET, _FIRST_BUCKETS)
-    hashes = np.frombuffer(bytearray(np.random.default_rng(0).bytes(16 * ids)), "V16")
-    hashes[: len(_KNOWN_IDS)] = make_events(_KNOWN_IDS, np.zeros(1), np.zeros(1))["hash"]
-    fields = hashes.view(
-        {"names": ["home", "mark"], "formats": ["<u4", "V7"], "offsets": [0, 2], "itemsize": 16}
-    )
-    level = 1 << buckets.bit_length() - 1
-    numbers = fields["home"] % (2 * level)
-    numbers[numbers >= buckets] -= level
-    entries = np.empty(ids, _ENTRY)
-    entries["mark"], entries["slot"] = fields["mark"][numbers.argsort()], _NO_TALLY
-    entries["ts_ms"], entries["arrival_s"] = (now_s * 1000).to_bytes(6, "little"), now_s
-    edges = [0, *np.bincount(numbers, minlength=buckets).cumsum().tolist()]
-    with shard.server.holding(shard.keys.state) as redis:
-        for part, first in enumerate(range(0, buckets, BUCKETS_A_PART)):
-            values = {
-                number.to_bytes(4, "little"): entries[edges[number] : edges[number + 1]].tobytes()
-                for number in range(first, min(first + BUCKETS_A_PART, buckets))
-                if edges[number] < edges[number + 1]
-            }
-            redis.hset(shard.keys.join_part(part), mapping=values)
-        state = {"buckets": buckets, "entries": ids, "swept_s": now_s - window_s}
-        redis.hset(shard.keys.state, mapping=state)
 
 
 def _move(service: Service, nodes: list[RedisServer], through: str) -> Figures:
@@ -174,14 +144,14 @@ def _check_join(service: Service, shard: Shard, filled: int) -> None:
     """Copies of the known ids must count for nothing, and every entry must still be there."""
     publisher, shape = Publisher(service.env, linger_ms=5), service.topics.traffic.shape
     named = {"campaign": shape.campaign_names[0], "ad": shape.ad_names[0]}
-    publisher.send((False, b"", json.dumps({"id": id} | named).encode()) for id in _KNOWN_IDS)
+    publisher.send((False, b"", json.dumps({"id": id} | named).encode()) for id in KNOWN_IDS)
     publisher.flush()
     worker = service.worker().start()
     service.catch_up(worker)
     worker.stop()
     parts = map(shard.keys.join_part, range(shard.state().buckets // BUCKETS_A_PART + 1))
     with shard.server.holding(shard.keys.state) as redis:
-        found = sum(sum(map(len, redis.hvals(key))) for key in parts) // _ENTRY.itemsize
+        found = sum(sum(map(len, redis.hvals(key))) for key in parts) // ENTRY.itemsize
     expected = filled + service.topics.traffic.impressions
     require(found == expected, f"the join holds {found:,} entries, and not {expected:,}")
 

@@ -55,11 +55,11 @@ def record_zeros(recorder: Recorder, *, conversions: bool) -> None:
 
 
 def record_receipt(recorder: Recorder, receipt: Receipt) -> None:
-    outcomes, gains = receipt.outcomes, receipt.gains
-    outcomes["impression", "counted"] = sum(gains[1::3])
-    outcomes["click", "counted"] = sum(gains[2::3])
-    outcomes["click", "reset"] = len(receipt.delays_ms) - outcomes["click", "counted"]
-    recorder.add_gains(gains)
+    outcomes = receipt.outcomes
+    outcomes["impression", "counted"] = sum(len(each.numbers) for each in receipt.shown)
+    outcomes["click", "counted"] = len(receipt.clicked)
+    outcomes["click", "reset"] = len(receipt.delays_ms) - len(receipt.clicked)
+    recorder.add_by_ad(receipt.shown, receipt.clicked)
     if orders := receipt.orders:
         pairs = zip(orders[::3], orders[1::3], strict=True)
         recorder.add_orders([each for pair in pairs if pair[0] for each in pair])

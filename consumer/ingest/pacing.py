@@ -22,7 +22,7 @@ _FULL_FOR_S = 3.0
 _TIGHT_FOR_S = 60.0
 """For this much longer even a small join is paced, or it would fill Redis again."""
 _LEAST_LEAD_S = 10
-_SMALL_CALL, _LARGE_CALL = 200, 1000
+_SMALL_CALL, _LARGE_CALL = 200, 2500
 _BEHIND_EVENTS = 5_000
 
 

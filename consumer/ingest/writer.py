@@ -24,7 +24,7 @@ from consumer.redis.link import checked, pack, pack_publish
 from consumer.store import Store
 from consumer.store.count_call import CountCall, windows
 from consumer.store.events import Events, by_part, shard_of
-from consumer.store.known_slots import KnownSlots
+from consumer.store.known_slots import KnownSlots, Shown
 from consumer.store.scripts import Script, script
 from consumer.store.shard import TABLES, Positions, Shard, lowest
 
@@ -66,8 +66,9 @@ class FullError(Exception):
 class Receipt:
     """What Redis did, summed over the shards."""
 
-    gains: list[Any] = field(default_factory=list)
-    """Flat triples: a tally name with no context, impressions counted, clicks counted."""
+    shown: list[Shown] = field(default_factory=list)
+    clicked: list[bytes] = field(default_factory=list)
+    """For each click that counted, its tally's name with no context."""
     delays_ms: list[int] = field(default_factory=list)
     orders: list[Any] = field(default_factory=list)
     """Flat triples for each new order: a tally name with no context, or none if that was reset; its
@@ -227,9 +228,10 @@ class _ShardWriter:
             self._take_in(call, reply, receipt)
 
     def _take_in(self, call: CountCall, reply: list[Any], receipt: Receipt) -> None:
-        _, versions, slots, duplicates, click_gains, delays_ms, copies, late, sales = reply
+        _, versions, slots, duplicates, clicked, delays_ms, copies, late, sales = reply
         self._known.learn(call.lookup, versions, slots)
-        receipt.gains += call.lookup.gains(duplicates) + click_gains
+        receipt.shown.append(call.lookup.shown(duplicates))
+        receipt.clicked += filter(None, clicked)
         receipt.delays_ms += delays_ms
         receipt.outcomes["impression", "duplicate"] += len(duplicates)
         receipt.outcomes["click", "duplicate"] += copies

@@ -68,7 +68,7 @@ class Board:
         self._listed_s = -_LISTING_AGE_S
 
     def merge(self, report: Report) -> None:
-        new = set(report.gains[::3] + report.orders[::2]).difference(self._by_tally)
+        new = {*report.impressions, *report.clicks, *report.orders[::2]}.difference(self._by_tally)
         if new and self._own_series + len(new) > self._max_ads // 2:
             self._refresh_listed()
         with self._lock:
@@ -80,11 +80,9 @@ class Board:
                 self._histograms[name] = [a + b for a, b in zip(totals, counts, strict=True)]
             if len(self._by_tally) > limits.TALLIES:
                 self._by_tally.clear()
-            flat = iter(report.gains)
-            for tally, impressions, clicks in zip(flat, flat, flat, strict=True):
-                total = self._by_tally.get(tally) or self._add_tally(tally)
-                total[0] += impressions
-                total[1] += clicks
+            for place, gains in enumerate((report.impressions, report.clicks)):
+                for tally, gain in gains.items():
+                    (self._by_tally.get(tally) or self._add_tally(tally))[place] += gain
             for tally, units in zip(report.orders[::2], report.orders[1::2], strict=True):
                 total = self._by_tally.get(tally) or self._add_tally(tally)
                 total[2] += 1

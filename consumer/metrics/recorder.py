@@ -3,7 +3,9 @@
 import threading
 import time
 from bisect import bisect_left
+from collections import Counter
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ from numpy.typing import NDArray
 from consumer.errors import AdleverError, KafkaUnavailableError, RegistryUnavailableError
 from consumer.metrics import catalogue
 from consumer.metrics.catalogue import Metric
+from consumer.store.known_slots import Shown
 
 log = structlog.get_logger()
 
@@ -34,8 +37,9 @@ class Report:
     gauges: dict[Series, float] = field(default_factory=dict)
     histograms: dict[str, list[float]] = field(default_factory=dict)
     """The count in each bucket and above the last, and then the sum."""
-    gains: list[Any] = field(default_factory=list)
-    """Flat triples: tally name, impressions, clicks."""
+    impressions: dict[bytes, int] = field(default_factory=dict)
+    clicks: dict[bytes, int] = field(default_factory=dict)
+    """These two are by tally name."""
     orders: list[Any] = field(default_factory=list)
     """Flat pairs, one for each conversion: tally name, value in `orders.UNITS`."""
     trouble: str | None = "starting"
@@ -57,6 +61,8 @@ class Recorder:
         self._role = role
         self._lock = threading.Lock()
         self._report = Report()
+        self._shown: list[Shown] = []
+        self._clicked: list[bytes] = []
         self._trouble = self._report.trouble
         self._beat_s = time.monotonic()
         self._said_missing: dict[str, bool] = {}
@@ -72,9 +78,11 @@ class Recorder:
         with self._lock:
             self._report.gauges[metric.name, labels] = value
 
-    def add_gains(self, gains: list[Any]) -> None:
+    def add_by_ad(self, shown: list[Shown], clicked: list[bytes]) -> None:
+        """They are added up once a report, as a batch may hold as many ads as events."""
         with self._lock:
-            self._report.gains += gains
+            self._shown += shown
+            self._clicked += clicked
 
     def add_orders(self, orders: list[Any]) -> None:
         with self._lock:
@@ -126,6 +134,8 @@ class Recorder:
         self.news.clear()
         with self._lock:
             report, self._report = self._report, Report()
+            shown, clicked, self._shown, self._clicked = self._shown, self._clicked, [], []
+        report.impressions, report.clicks = _by_name(shown), Counter(clicked)
         report.trouble, report.stalled_s = self._trouble, time.monotonic() - self._beat_s
         report.alarm = self.alarm
         return report
@@ -139,3 +149,17 @@ class Recorder:
         if metric.name not in histograms:
             histograms[metric.name] = [0] * (len(metric.buckets) + 2)
         return histograms[metric.name]
+
+
+def _by_name(shown: list[Shown]) -> Counter[bytes]:
+    by_name = Counter[bytes]()
+    for _, alike in groupby(sorted(shown, key=_list_of_names), _list_of_names):
+        (names, *_), numbers = zip(*alike, strict=True)
+        places, counts = np.unique(np.concatenate(numbers), return_counts=True)
+        own = map(names.__getitem__, places.tolist())
+        by_name.update(dict(zip(own, counts.tolist(), strict=True)))
+    return by_name
+
+
+def _list_of_names(shown: Shown) -> int:
+    return id(shown.names)

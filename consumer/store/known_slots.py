@@ -4,8 +4,9 @@ Ads and contexts are numbered apart, and a tally is found by the pair in an arra
 every cell's name would miss the processor's cache on each event.
 """
 
+from array import array
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,11 +48,20 @@ class _Numbering(dict[bytes, int]):
 class _Ads(_Numbering):
     def __init__(self) -> None:
         super().__init__()
-        self.campaigns = [b""]
+        self.campaigns = _Numbering()
+        self.campaign_numbers = array("q", [0])
+        """By ad."""
 
     def __missing__(self, name: bytes) -> int:
-        self.campaigns.append(name.partition(SEPARATOR)[0])
+        self.campaign_numbers.append(self.campaigns[name.partition(SEPARATOR)[0]])
         return super().__missing__(name)
+
+
+class Shown(NamedTuple):
+    names: list[bytes]
+    """Of ads, with no context. Batches share this list, which only grows."""
+    numbers: Integers
+    """Each impression's place in it."""
 
 
 @dataclass
@@ -71,21 +81,19 @@ class Lookup:
     """These three are by unknown tally. The last is its place in `unknown_ads`, from 1."""
     unknown_ads: list[bytes]
 
-    def campaigns(self) -> set[bytes]:
-        return set(map(self.ads.campaigns.__getitem__, set(self.ad_numbers.tolist()) - {0}))
+    def campaigns(self) -> list[bytes]:
+        """Those that have an impression."""
+        numbers = np.frombuffer(self.ads.campaign_numbers, np.int64)[self.ad_numbers]
+        return self.ads.campaigns.names_of(np.flatnonzero(np.bincount(numbers)[1:]) + 1)
 
     def of_ads(self, names: set[bytes]) -> NDArray[np.bool_]:
         """Mark the impressions of these ads, in any context."""
         return np.isin(self.ad_numbers, [self.ads[name] for name in names])
 
-    def gains(self, duplicates: list[int]) -> list[Any]:
-        """Flat triples of an ad's name, its impressions and 0. `duplicates` count from 1."""
-        counted = self.ad_numbers.copy()
-        counted[np.array(duplicates, np.intp) - 1] = 0
-        numbers, counts = np.unique(counted[counted > 0], return_counts=True)
-        gains: list[Any] = [0] * (3 * len(numbers))
-        gains[::3], gains[1::3] = self.ads.names_of(numbers), counts.tolist()
-        return gains
+    def shown(self, duplicates: list[int]) -> Shown:
+        """The impressions that counted. `duplicates` count from 1."""
+        numbers = np.delete(self.ad_numbers, np.array(duplicates, np.intp) - 1)
+        return Shown(self.ads.names, numbers[numbers > 0])
 
 
 class KnownSlots:

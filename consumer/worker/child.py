@@ -18,7 +18,8 @@ from consumer.metrics.recorder import Recorder
 from consumer.settings import Settings
 from consumer.worker.memory import release_memory
 
-_REPORT_GAP_S = 0.05
+_REPORT_GAP_S, _GAP_S_AN_AD = 0.05, 1e-4
+"""Reports of many ads cost more, so they are further apart."""
 _REPORT_PERIOD_S = 1.0
 _ORPHAN_GRACE_S = 3.0
 _RELEASE_PERIOD_S, _INGEST_RELEASE_PERIOD_S = 60.0, 10.0
@@ -84,8 +85,10 @@ def _report(
                 release_s = time.monotonic() + period_s
             recorder.news.wait(_REPORT_PERIOD_S)
             with sending:
-                supervisor.send(recorder.take())
-            time.sleep(_REPORT_GAP_S)
+                supervisor.send(report := recorder.take())
+            time.sleep(
+                min(_REPORT_GAP_S + len(report.impressions) * _GAP_S_AN_AD, _REPORT_PERIOD_S)
+            )
     # The supervisor is gone, and nobody else would ever stop this process.
     stop.set()
     time.sleep(_ORPHAN_GRACE_S)

@@ -7,8 +7,10 @@ import pytest
 
 from consumer import limits
 from consumer.campaigns import Campaign, Rules
+from consumer.ingest.outcomes import record_receipt
 from consumer.ingest.writer import Receipt
 from consumer.ledger.names import tally_name
+from consumer.metrics.recorder import Recorder
 from consumer.records import Record
 from consumer.store import folding, resets
 from consumer.store.keys import ShardKeys
@@ -156,11 +158,9 @@ def test_gains_are_by_ad_and_leave_out_duplicates_and_what_was_reset(counting):
     counting.writer.stage(counting.batcher.prepare(list(runs), counting.cursors))
     counting.writer.send()
     counting.writer.settle(receipt := Receipt(), None)
-    gains = Counter()
-    for name, impressions, clicks in zip(*[iter(receipt.gains)] * 3, strict=True):
-        gains.update({(name, "impressions"): impressions, (name, "clicks"): clicks})
-    ads = [tally_name("home", ad, "") for ad in "ab"]
-    assert gains == {(ad, kind): 1 for ad in ads for kind in ("impressions", "clicks")}
+    record_receipt(recorder := Recorder("ingest"), receipt)
+    report, once_each = recorder.take(), {tally_name("home", ad, ""): 1 for ad in "ab"}
+    assert report.impressions == report.clicks == once_each
 
 
 def test_a_reset_between_two_calls_in_flight_leaves_no_slot_remembered(counting):

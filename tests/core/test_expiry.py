@@ -23,6 +23,16 @@ def test_an_id_is_kept_while_any_partition_lags(counting):
     assert counting.counts() == {"a": (1, 1)}
 
 
+def test_the_join_is_scanned_only_once_its_oldest_id_can_expire(counting):
+    counting.impressions([impression("new", ts=T0 + HOUR)], arrival=T0 + HOUR)
+    counting.impressions([impression("old")], partition=1)
+    counting.idle_until(T0 + HOUR - 60_000)
+    with counting.store.server.holding(state := counting.shards[0].keys.state) as redis:
+        assert not redis.hexists(state, "swept_s")
+    counting.idle_until(T0 + HOUR + 60_000)
+    assert counting.writer.entries == 1
+
+
 def test_ids_and_orphans_go_a_window_after_they_came(counting, redis_server):
     counting.impressions([impression(i) for i in range(3000)])
     counting.clicks([click("orphan")])

@@ -97,7 +97,9 @@ def test_junk_names_leave_metric_series_for_listed_ads(counting):
     counting.store.catalog.edit("home", lambda _: Campaign().with_ads(["real"]))
     board = Board(counting.store, 20, counting=True)
     for ad in [*range(100), "real"]:
-        board.merge(Report(gains=[tally_name("home", str(ad), ""), 3, 1]))
+        board.merge(
+            Report(impressions={(name := tally_name("home", str(ad), "")): 3}, clicks={name: 1})
+        )
     series = impressions_by_ad(board)
     assert (len(series), series["real"], sum(series.values())) == (12, 3, 303)
 

@@ -29,7 +29,8 @@ for i, position in ipairs(get_all(POSITIONS, partitions)) do
 end
 
 local stored = call('HMGET', STATE, 'buckets', 'entries', 'waiting', 'newest_s',
-  'entries_with_room', 'journal_end', 'journal_lines', 'slot_versions', 'last_slot', 'last_block')
+  'entries_with_room', 'journal_end', 'journal_lines', 'slot_versions', 'last_slot', 'last_block',
+  'oldest_s')
 local state = {
   buckets = tonumber(stored[1]) or FIRST_BUCKETS,
   entries = tonumber(stored[2]) or 0,
@@ -41,6 +42,9 @@ local state = {
   last_slot = tonumber(stored[9]),
   last_block = tonumber(stored[10]),
 }
+-- No entry arrived before this.
+state.oldest_s = state.entries == 0 and plan.oldest_s
+  or math.min(plan.oldest_s, tonumber(stored[11]) or 0)
 local entries_before, versions = state.entries, stored[8] or ''
 if not find(versions, plan.slot_version, 1, true) then return { 'stale' } end
 
@@ -97,6 +101,6 @@ grow(state, 'join', ENTRY)
 set_all(STATE, state)
 
 return {
-  'counted', versions, learned_slots(tallies), joined.duplicates, click_gains(clicked),
+  'counted', versions, learned_slots(tallies), joined.duplicates, clicked,
   joined.delays_ms, joined.duplicate_clicks, joined.late_clicks, receipt or {},
 }

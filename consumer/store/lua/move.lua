@@ -16,4 +16,4 @@ for i = 1, #ARGV, 3 do
     entries, waiting, moved = entries + #bucket / ENTRY, waiting + tonumber(ARGV[i + 2]), true
   end
 end
-if moved then set_all(STATE, { entries = entries, waiting = waiting }) end
+if moved then set_all(STATE, { entries = entries, waiting = waiting, oldest_s = 0 }) end

@@ -88,13 +88,14 @@ local function sweep_join()
   local window_s = windows.window_s
   local horizon_s, holds = expiry(window_s, watermark_and_holds(windows.conversions_only))
   local stored = call('HMGET', STATE,
-    'sweep_part', 'sweep_cursor', 'swept_s', 'entries', 'waiting', 'buckets')
+    'sweep_part', 'sweep_cursor', 'swept_s', 'entries', 'waiting', 'buckets', 'oldest_s')
   local place = { part = tonumber(stored[1]) or 0, cursor = stored[2] or '0' }
   local swept_s = tonumber(stored[3]) or 0
   local entries, waiting = tonumber(stored[4]) or 0, tonumber(stored[5]) or 0
   if place.part == 0 and place.cursor == '0' then
     local free = free_s(horizon_s, holds)
-    if entries == 0 or math.abs(free - swept_s) < stride_s(window_s, JOIN_PASSES) then
+    local has_expired = entries > 0 and (tonumber(stored[7]) or 0) < horizon_s
+    if not has_expired or math.abs(free - swept_s) < stride_s(window_s, JOIN_PASSES) then
       return false, entries, waiting, 0
     end
     swept_s = free

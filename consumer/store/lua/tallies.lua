@@ -159,18 +159,6 @@ local function ad_names(tallies, slots)
   return found
 end
 
--- Returns flat triples of an ad's name, 0 and its clicks.
-local function click_gains(names)
-  local gains, places = {}, {}
-  for _, name in ipairs(names) do
-    if name then
-      local at = places[name] or #gains + 1
-      places[name], gains[at], gains[at + 1], gains[at + 2] = at, name, 0, (gains[at + 2] or 0) + 1
-    end
-  end
-  return gains
-end
-
 -- Returns the campaigns to announce, with a byte 255 between them. It takes lists of `ad_names`.
 local function announcement(shown_campaigns, ...)
   local campaigns, seen = { shown_campaigns }, { [shown_campaigns or ''] = true }
