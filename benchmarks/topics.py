@@ -63,7 +63,7 @@ class EventTopics:
 
     def events(self) -> int:
         with Topics(Settings.load(self.env)) as topics:
-            return sum(extent.end for extent in topics.extents().values())
+            return sum(offsets.end for offsets in topics.offset_ranges().values())
 
     def fill(self, events: int) -> None:
         publisher = Publisher(self.env, linger_ms=20)

@@ -45,8 +45,8 @@ class Position(NamedTuple):
         return self.holds[0][0] if self.holds else self.watermark_s
 
 
-class Extent(NamedTuple):
-    """What Kafka holds of a partition."""
+class OffsetRange(NamedTuple):
+    """The offsets that Kafka holds of a partition."""
 
     start: int
     readable_end: int

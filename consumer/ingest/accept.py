@@ -25,7 +25,7 @@ def accept(settings: Settings, store: Store, topics: Topics, *, new_settings: bo
     shards = store.shards(stored or wanted)
     if len(shards) != wanted.shards:
         raise InputError("only `adlever store rebuild` can change ADLEVER_SHARDS")
-    topics.extents()  # Fails on a topic that does not exist, before anything is changed.
+    topics.offset_ranges()  # Fails on a topic that does not exist, before anything is changed.
     accepted = []
     if stored and stored != wanted:
         if not store.replace_layout(stored, wanted):
@@ -96,16 +96,16 @@ def _unparked(positions: Positions, settings: Settings) -> Positions:
 
 
 def _mend_positions(shard: Shard, settings: Settings, topics: Topics) -> list[str]:
-    before, extents, after = shard.positions(), topics.extents(), shard.positions()
-    first = audit.first_positions(extents, after)
+    before, ranges, after = shard.positions(), topics.offset_ranges(), shard.positions()
+    first = audit.first_positions(ranges, after)
     if not shard.generation:  # A worker of format 1 cannot parse a `first_end`.
         first = {at: position._replace(first_end=0) for at, position in first.items()}
     moves: dict[Partition, Position | None] = {**first, **_unparked(after, settings)}
     unread = parked(after, settings)
-    moves |= {at: unread.get(at) for at in after if at not in extents}
+    moves |= {at: unread.get(at) for at in after if at not in ranges}
     unparked = after | {at: position for at, position in moves.items() if position}
-    found = audit.breaks(before, extents, unparked)
-    gone = any(at not in extents and each != after[at] for at, each in moves.items())
+    found = audit.breaks(before, ranges, unparked)
+    gone = any(at not in ranges and each != after[at] for at, each in moves.items())
     if gone or any(each.cause in audit.LOG_CHANGES for each in found.values()):
         shard.note("log_changed_s", int(time.time()))
     shard.place(after, moves | {at: each.resume_at for at, each in found.items()})

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from consumer.errors import HaltError
 from consumer.kafka.topics import Topics
-from consumer.partitions import Extent, Partition, Position
+from consumer.partitions import OffsetRange, Partition, Position
 from consumer.settings import Settings
 from consumer.store import Store
 from consumer.store.layout import Layout
@@ -46,10 +46,10 @@ class Break(NamedTuple):
 @dataclass(frozen=True)
 class Survey:
     taken_s: float
-    """No later than the moment that the extents describe."""
+    """No later than the moment that `ranges` describe."""
     answered_s: float
     """No earlier than that moment."""
-    extents: dict[Partition, Extent]
+    ranges: dict[Partition, OffsetRange]
     positions: list[Positions]
     """By shard."""
     halts: list[HaltError]
@@ -65,14 +65,14 @@ class Survey:
         """Records not yet counted, hidden ones too."""
         stored = self.lowest
         return {
-            at: max(0, extent.end - (stored[at].offset if at in stored else extent.start))
-            for at, extent in self.extents.items()
+            at: max(0, offsets.end - (stored[at].offset if at in stored else offsets.start))
+            for at, offsets in self.ranges.items()
         }
 
     @cached_property
     def hidden(self) -> dict[Partition, int]:
         """Records in or behind an open transaction, for the partitions that have any."""
-        counts = {at: extent.end - extent.readable_end for at, extent in self.extents.items()}
+        counts = {at: offsets.end - offsets.readable_end for at, offsets in self.ranges.items()}
         return {at: count for at, count in counts.items() if count > 0}
 
     @cached_property
@@ -88,17 +88,17 @@ def survey(store: Store, shards: list[Shard], topics: Topics) -> Survey:
     # positions that is sure to pass when all is well.
     before = [shard.positions() for shard in shards]
     # The earlier of two clocks, so that one that jumps ahead cannot expire the join.
-    taken_s, extents = min(time.time(), shards[0].clock_s()), topics.extents()
+    taken_s, ranges = min(time.time(), shards[0].clock_s()), topics.offset_ranges()
     after = [shard.positions() for shard in shards]
     halts = {
         found.message: HaltError(found.cause, f"{found.message}; {_WAY_ON}")
         for earlier, later in zip(before, after, strict=True)
-        for found in breaks(earlier, extents, later).values()
+        for found in breaks(earlier, ranges, later).values()
     }
     memories = [shard.memory() for shard in shards]
     evicting = evicting_policies(memories) - {store.accepted_policy()}
     found = [*halts.values(), *map(_eviction_halt, evicting)]
-    return Survey(taken_s, time.time(), extents, after, found, room_bytes(memories))
+    return Survey(taken_s, time.time(), ranges, after, found, room_bytes(memories))
 
 
 def room_bytes(memories: Iterable[dict[str, Any]]) -> float:
@@ -108,11 +108,11 @@ def room_bytes(memories: Iterable[dict[str, Any]]) -> float:
 
 
 def breaks(
-    before: Positions, extents: Mapping[Partition, Extent], after: Positions
+    before: Positions, ranges: Mapping[Partition, OffsetRange], after: Positions
 ) -> dict[Partition, Break]:
     found = {}
-    for at in sorted(before.keys() & after.keys() & extents.keys()):
-        (start, _, end, topic_id), position = extents[at], after[at]
+    for at in sorted(before.keys() & after.keys() & ranges.keys()):
+        (start, _, end, topic_id), position = ranges[at], after[at]
         if position.topic_id != topic_id and position.topic_id and topic_id:
             message = f"topic {at.topic} was deleted and made again"
             found[at] = Break("topic_recreated", message, Position(start, 0, topic_id))
@@ -154,7 +154,7 @@ def claim_layout(store: Store, settings: Settings) -> Layout:
     return stored
 
 
-def first_positions(extents: Mapping[Partition, Extent], stored: Positions) -> Positions:
+def first_positions(ranges: Mapping[Partition, OffsetRange], stored: Positions) -> Positions:
     """Return a position for each partition that has none in `stored`.
 
     A watermark of 0 holds back expiry until the partition has been read. What a topic holds when
@@ -163,17 +163,17 @@ def first_positions(extents: Mapping[Partition, Extent], stored: Positions) -> P
     known = {at.topic for at in stored}
     return {
         at: Position(start, 0, topic_id, end if end > start and at.topic not in known else 0)
-        for at, (start, _, end, topic_id) in extents.items()
+        for at, (start, _, end, topic_id) in ranges.items()
         if at not in stored
     }
 
 
-def past_retention(positions: Positions, extents: Mapping[Partition, Extent]) -> Positions:
+def past_retention(positions: Positions, ranges: Mapping[Partition, OffsetRange]) -> Positions:
     """Return new positions where retention removed only records that were never promised."""
     return {
-        at: position._replace(offset=extents[at].start)
+        at: position._replace(offset=ranges[at].start)
         for at, position in positions.items()
-        if at in extents and position.offset < extents[at].start <= position.first_end
+        if at in ranges and position.offset < ranges[at].start <= position.first_end
     }
 
 

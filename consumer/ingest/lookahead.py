@@ -12,7 +12,7 @@ from consumer.ingest.batches import Batcher
 from consumer.ingest.cursor import Cursor
 from consumer.ingest.time_index import TimeIndexBuilder
 from consumer.kafka.source import Run
-from consumer.partitions import Extent, Partition
+from consumer.partitions import OffsetRange, Partition
 
 _SMALL_BACKLOG, _ROOMY_BACKLOG = 50_000, 500_000
 _AMPLE_BYTES = 64 * 1024 * 1024
@@ -25,13 +25,13 @@ def held_whole(records: int, room_bytes: float) -> bool:
     return records <= (_ROOMY_BACKLOG if room_bytes > _AMPLE_BYTES else _SMALL_BACKLOG)
 
 
-def undated_end(cursor: Cursor, extent: Extent | None, window_s: int) -> int | None:
+def undated_end(cursor: Cursor, offsets: OffsetRange | None, window_s: int) -> int | None:
     """Return where the next records end, if nothing says to within a window when they arrived."""
     offset, watermark_s = cursor.position[:2]
-    if not (extent and cursor.sightings) or cursor.index:
+    if not (offsets and cursor.sightings) or cursor.index:
         return None
     end, _, by_s = cursor.sightings[0]
-    end = min(end, extent.readable_end)
+    end = min(end, offsets.readable_end)
     return end if offset < end and by_s - watermark_s > max(window_s, _LEAST_GAP_S) else None
 
 

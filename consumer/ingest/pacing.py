@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 
 from consumer.ingest.writer import Writer
-from consumer.partitions import Extent, Partition, Position
+from consumer.partitions import OffsetRange, Partition, Position
 from consumer.settings import Settings
 
 SMALL_JOIN = 200_000
@@ -84,7 +84,7 @@ class Pressure:
 
 def ahead(
     positions: Mapping[Partition, Position],
-    extents: Mapping[Partition, Extent],
+    ranges: Mapping[Partition, OffsetRange],
     settings: Settings,
     full: bool,
     crowded: bool,
@@ -100,8 +100,8 @@ def ahead(
     behind = {
         partition: position
         for partition, position in positions.items()
-        if partition in extents
-        and position.offset < extents[partition].readable_end
+        if partition in ranges
+        and position.offset < ranges[partition].readable_end
         and partition.topic not in sales
     }
     waiting: set[Partition] = set()

@@ -86,8 +86,8 @@ class Reader:
         survey, stragglers = self._watch.latest, self._pressure.room_for_stragglers
         spacing_s = self._settings.window_s / _SIGHTINGS_A_WINDOW
         for at, cursor in self.cursors.items():
-            if extent := survey.extents.get(at):
-                cursor.sight(extent.end, survey.taken_s, survey.answered_s, spacing_s)
+            if offsets := survey.ranges.get(at):
+                cursor.sight(offsets.end, survey.taken_s, survey.answered_s, spacing_s)
                 cursor.move(reached.get(at, 0), stragglers=stragglers)
         if not (stragglers or self._told_of_stragglers):
             self._tell_of_stragglers()
@@ -115,8 +115,10 @@ class Reader:
         """Whether these runs begin a large backlog, and nothing says when it arrived."""
         if not self._undated_ends([run.partition for run in runs if not run.stamped_by_broker]):
             return False
-        extents = self._watch.latest.extents.items()
-        unread = (extent.readable_end - stored[at].offset for at, extent in extents if at in stored)
+        ranges = self._watch.latest.ranges.items()
+        unread = (
+            offsets.readable_end - stored[at].offset for at, offsets in ranges if at in stored
+        )
         return not held_whole(sum(unread), self._watch.latest.room_bytes)
 
     def start_looking_ahead(self) -> None:
@@ -154,6 +156,6 @@ class Reader:
             )
 
     def _undated_ends(self, partitions: Collection[Partition]) -> dict[Partition, int]:
-        extents, window_s = self._watch.latest.extents, self._settings.window_s
-        ends = {at: undated_end(self.cursors[at], extents.get(at), window_s) for at in partitions}
+        ranges, window_s = self._watch.latest.ranges, self._settings.window_s
+        ends = {at: undated_end(self.cursors[at], ranges.get(at), window_s) for at in partitions}
         return {at: end for at, end in ends.items() if end}

@@ -223,11 +223,11 @@ class Session:
         if (pressure := self._pressure).needs_pacing(self._watch.latest.room_bytes):
             if self._reader.paused and not self._in_flight:
                 self._others = self._writer.stored()
-            own, extents = self._own_positions(), self._watch.latest.extents
+            own, ranges = self._own_positions(), self._watch.latest.ranges
             ahead = pacing.ahead(
-                self._others | own, extents, self._settings, pressure.full, *pressure.crowds
+                self._others | own, ranges, self._settings, pressure.full, *pressure.crowds
             ).intersection(own)
-            self._pace_due_s = time.monotonic() + len(extents) * _PACE_PERIOD_S_A_PARTITION
+            self._pace_due_s = time.monotonic() + len(ranges) * _PACE_PERIOD_S_A_PARTITION
         self._reader.pause_only(ahead)
 
     def _own_positions(self) -> Positions:
@@ -236,7 +236,7 @@ class Session:
     def _reassigned(self, assignment: Collection[Partition]) -> None:
         self._finish()
         self._resume(assignment)
-        self._upkeep.on_duty = min(self._watch.latest.extents) in assignment
+        self._upkeep.on_duty = min(self._watch.latest.ranges) in assignment
         self._recorder.set(catalogue.PARTITIONS, len(assignment))
         if self._source.joined:
             self._recorder.add(catalogue.REBALANCES, 1)

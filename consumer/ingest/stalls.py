@@ -60,7 +60,7 @@ class Stalls:
         elapsed_s, self._updated_s = min(now_s - self._updated_s, _LONGEST_STEP_S), now_s
         readable, hidden = survey.readable, survey.hidden
         self._positions.update({at: survey.lowest[at].offset for at in readable}, elapsed_s)
-        self._transactions.update({at: survey.extents[at].readable_end for at in hidden}, elapsed_s)
+        self._transactions.update({at: survey.ranges[at].readable_end for at in hidden}, elapsed_s)
         if still := self._positions.longer_than(0):
             self._pauses.declare(still.intersection(self.paused))
         else:

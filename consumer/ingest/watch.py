@@ -96,14 +96,14 @@ class Watch:
 
     def _place_new_partitions(self, shards: list[Shard], survey: Survey) -> None:
         for shard, stored in zip(shards, survey.positions, strict=True):
-            if new := audit.first_positions(survey.extents, stored):
+            if new := audit.first_positions(survey.ranges, stored):
                 lost = not self._known.isdisjoint(new) or self._topics.read_before(list(new))
                 shard.place({}, new, lost_s=int(time.time()) if lost else 0)
-        self._known.update(survey.extents)
+        self._known.update(survey.ranges)
 
     def _skip_past_retention(self, shards: list[Shard], survey: Survey) -> None:
         for shard, stored in zip(shards, survey.positions, strict=True):
-            if moves := audit.past_retention(stored, survey.extents):
+            if moves := audit.past_retention(stored, survey.ranges):
                 count = shard.place(stored, moves, skipping=True)
                 if count and shard is shards[0]:
                     self._recorder.add(catalogue.SKIPPED, count)

@@ -10,7 +10,7 @@ from kafka import KafkaConsumer, TopicPartition
 from consumer.kafka import lean_batch
 from consumer.kafka.connection import explained, kafka_python_options
 from consumer.kafka.topics import Topics
-from consumer.partitions import Extent, Partition
+from consumer.partitions import OffsetRange, Partition
 from consumer.settings import Settings
 
 # The most that is read from each topic.
@@ -32,10 +32,10 @@ def sample(settings: Settings) -> dict[str, list[Sampled]]:
     """Return records by topic, leaving out the topics that are empty. It takes a few seconds at
     most, and gives what it has by then. Raises UnavailableError."""
     with Topics(settings) as topics:
-        extents = topics.extents()
+        ranges = topics.offset_ranges()
     wanted: dict[Any, range] = {}
     for topic in settings.topics:
-        wanted |= _newest({at: extent for at, extent in extents.items() if at.topic == topic})
+        wanted |= _newest({at: offsets for at, offsets in ranges.items() if at.topic == topic})
     if not wanted:
         return {}
     lean_batch.install()
@@ -54,9 +54,9 @@ def sample(settings: Settings) -> dict[str, list[Sampled]]:
             return _read(consumer, wanted)
 
 
-def _newest(extents: Mapping[Partition, Extent]) -> dict[Any, range]:
+def _newest(ranges: Mapping[Partition, OffsetRange]) -> dict[Any, range]:
     """The last offsets of the partitions that hold most, which are least likely to be disused."""
-    held = {at: range(extent.start, extent.readable_end) for at, extent in extents.items()}
+    held = {at: range(offsets.start, offsets.readable_end) for at, offsets in ranges.items()}
     fullest = sorted(filter(held.get, held), key=lambda at: len(held[at]))[-_PARTITIONS:]
     return {TopicPartition(*at): held[at][-(_RECORDS // len(fullest)) :] for at in fullest}
 

@@ -20,8 +20,8 @@ from consumer.errors import KafkaUnavailableError
 from consumer.kafka.access import Access, missing_rights
 from consumer.kafka.admin import Admin
 from consumer.kafka.connection import TIMEOUT_MS, explained, kafka_python_options
-from consumer.kafka.extents import ExtentReader
-from consumer.partitions import Extent, Partition
+from consumer.kafka.offset_ranges import OffsetRangeReader
+from consumer.partitions import OffsetRange, Partition
 from consumer.settings import Settings
 
 DEFAULT_PARTITIONS = 6
@@ -37,7 +37,7 @@ class Topics:
         self._settings = settings
         with explained(settings):
             self._admin = Admin(**kafka_python_options(settings))
-        self._extents = ExtentReader(self._admin, settings.topics)
+        self._offset_ranges = OffsetRangeReader(self._admin, settings.topics)
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +85,10 @@ class Topics:
         with explained(self._settings):
             return len(self._admin.metadata([]).brokers)
 
-    def extents(self) -> dict[Partition, Extent]:
+    def offset_ranges(self) -> dict[Partition, OffsetRange]:
         """What each partition of the event topics holds."""
         with explained(self._settings):
-            return self._extents.read()
+            return self._offset_ranges.read()
 
     def stamped_by_broker(self) -> bool:
         """Whether the broker stamps the records of every event topic. False if it will not say."""

@@ -66,14 +66,14 @@ class Rebuild:
         carries = self._old.conversions_topic and self._new.conversions_topic
         carried = Carried(self._store.shards(self._old), self._renew) if carries else None
         snapshot = take_snapshot(self._store, self._old)
-        extents = self._topics.extents()
-        goal = Goal.of(snapshot.positions, extents)
-        first = {at: Position(extent.start, 0, extent.topic_id) for at, extent in extents.items()}
+        ranges = self._topics.offset_ranges()
+        goal = Goal.of(snapshot.positions, ranges)
+        first = {at: Position(offsets.start, 0, offsets.topic_id) for at, offsets in ranges.items()}
         changed_s = int(time.time()) if goal.log_changed else snapshot.log_changed_s
         for shard in self._shards:
             shard.place({}, first | parked(snapshot.positions, self._settings))
             shard.note("log_changed_s", changed_s)
-        earlier = Earlier(snapshot, extents)
+        earlier = Earlier(snapshot, ranges)
         recount = self._recount(goal, progress, earlier)
         joined = (*self._settings.impressions_topics, *self._settings.clicks_topics)
         self.kept_until_s = max(changed_s, recount.incomplete_until_s(joined))
@@ -91,8 +91,8 @@ class Rebuild:
     def switch(self) -> None:
         """Catch up with the workers, and make the new shards the store's."""
         self._renew()
-        positions, extents = self._store.positions(), self._topics.extents()
-        self._recount(Goal.of(positions, extents), lambda _: None)
+        positions, ranges = self._store.positions(), self._topics.offset_ranges()
+        self._recount(Goal.of(positions, ranges), lambda _: None)
         if self._last_resets_ms() != self._resets_ms:
             raise _overtaken("a campaign was reset, or a reset was undone")
         self._renew()
@@ -114,7 +114,7 @@ class Rebuild:
                 if news != last:
                     progress(last := news)
         except KafkaUnavailableError as error:
-            starts = {at: extent.start for at, extent in self._topics.extents().items()}
+            starts = {at: offsets.start for at, offsets in self._topics.offset_ranges().items()}
             passed = any(
                 starts.get(at, 0) > each.offset for at, each in self._shards[0].positions().items()
             )
@@ -227,7 +227,7 @@ def rebuilding(
 ) -> Iterator[Rebuild]:
     """The new shards are deleted afterwards, unless the store was switched to them."""
     old, wanted = layouts(settings, store, new_settings=new_settings)
-    topics.extents()  # Fails on a topic that does not exist, before anything is stored.
+    topics.offset_ranges()  # Fails on a topic that does not exist, before anything is stored.
     if old is None:
         store.replace_layout(None, old := wanted)
     if not old.generation:

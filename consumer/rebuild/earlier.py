@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from consumer.ingest.batches import Batch
 from consumer.ledger.names import SEPARATOR, SET_ASIDE, campaign_and_ad, plain_name, tally_name
-from consumer.partitions import Extent, Partition
+from consumer.partitions import OffsetRange, Partition
 from consumer.rebuild.snapshot import Snapshot
 from consumer.records import Reset, place_of
 from consumer.settings import Settings
@@ -25,9 +25,9 @@ _NOWHERE = "\0" * 257
 
 
 class Earlier:
-    def __init__(self, snapshot: Snapshot, extents: Mapping[Partition, Extent]) -> None:
+    def __init__(self, snapshot: Snapshot, ranges: Mapping[Partition, OffsetRange]) -> None:
         self._snapshot = snapshot
-        self._extents = extents
+        self._ranges = ranges
         self._resets: dict[str, list[Reset]] = {}
         """By campaign, oldest first. The migration counts as one."""
         kept = (own for each in snapshot.campaigns.values() for own in each.kept.values())
@@ -41,8 +41,8 @@ class Earlier:
     def barriers(self, settings: Settings) -> list[dict[Partition, int]]:
         """Where the impressions' partitions stood at each reset, in the log's order."""
         places = {
-            at: place_of(at, extent.topic_id)
-            for at, extent in self._extents.items()
+            at: place_of(at, offsets.topic_id)
+            for at, offsets in self._ranges.items()
             if at.topic in settings.impressions_topics
         }
         resets = (each for record in self._snapshot.records.values() for each in record.resets)
@@ -110,7 +110,7 @@ class Earlier:
         """An impression is earlier if its offset is below the first, or its `ts` the second."""
         if reset is None:
             return 0, -math.inf
-        offsets, topic_id = reset.offsets[shard], self._extents[at].topic_id
+        offsets, topic_id = reset.offsets[shard], self._ranges[at].topic_id
         if place_of(at._replace(number=0), topic_id) in offsets:
             return offsets.get(place_of(at, topic_id), 0), -math.inf
         # The topic is newer than the reset, but may hold copies of events that are older.

@@ -60,14 +60,14 @@ class Recount:
         ):
             pressure = pacing.Pressure(writer, self._settings)
             survey = Survey(
-                self._goal.watermark_s, time.time(), self._goal.extents, [], [], self._room_bytes
+                self._goal.watermark_s, time.time(), self._goal.ranges, [], [], self._room_bytes
             )
-            ends = {at: extent.end for at, extent in survey.extents.items()}
+            ends = {at: offsets.end for at, offsets in survey.ranges.items()}
             barriers = self._earlier.barriers(self._settings) if self._earlier else []
             gate = Gate(source, ends, barriers)
             watch = _Still(survey, stamped_by_broker)
             reader = Reader(self._settings, gate, watch, pressure, self._store.features())
-            reader.seek({at: each for at, each in writer.reload().items() if at in survey.extents})
+            reader.seek({at: each for at, each in writer.reload().items() if at in survey.ranges})
             total = least = self._unread(reader)
             due_s, moved_s, looking = -math.inf, time.monotonic(), False
             while unread := self._unread(reader):
@@ -88,8 +88,8 @@ class Recount:
     def incomplete_until_s(self, topics: Container[str]) -> int:
         """Every event that retention removed from these, and its partner, is dated before this."""
         now_s = int(time.time())
-        extents = self._goal.extents
-        shortened = (at for at in extents if at.topic in topics and extents[at].start)
+        ranges = self._goal.ranges
+        shortened = (at for at in ranges if at.topic in topics and ranges[at].start)
         ends_s = [min(self._first_stamps_s.get(at, now_s), now_s) for at in shortened]
         return max(ends_s) + self._settings.window_s + 1 if ends_s else 0
 
@@ -146,13 +146,13 @@ class Recount:
     def _pace(self, reader: Reader, gate: Gate, pressure: pacing.Pressure) -> None:
         if pressure.needs_pacing(self._room_bytes):
             # Nobody waits for a partition that is itself waiting at the gate.
-            extents = {
+            ranges = {
                 at: each._replace(readable_end=gate.limit(at))
-                for at, each in self._goal.extents.items()
+                for at, each in self._goal.ranges.items()
             }
             positions = _positions(reader)
             reader.pause_only(
-                pacing.ahead(positions, extents, self._settings, False, *pressure.crowds)
+                pacing.ahead(positions, ranges, self._settings, False, *pressure.crowds)
             )
         else:
             reader.pause_only(set())
@@ -164,7 +164,7 @@ class Recount:
             fold(Ledger(shard), self._store.catalog)
 
     def _unread(self, reader: Reader) -> int:
-        ends = self._goal.extents
+        ends = self._goal.ranges
         return sum(
             max(0, ends[at].end - each.position.offset) for at, each in reader.cursors.items()
         )

@@ -1,8 +1,8 @@
 """Books: the folded history of up to 256 tallies, each in a key of its own.
 
-A book is a few segments of rows, which never change. A new segment swallows the last ones if they
-are not much larger. So a row is rewritten only a few times, and is rolled up as it ages. Its
-orders are in segments of their own, which are merged in the same way.
+A book is a few segments of rows, which never change. As in a log-structured merge tree, a new
+segment is merged with the last ones if they are not much larger. So a row is rewritten only a few
+times, and is rolled up as it ages. Orders are in segments of their own, merged in the same way.
 """
 
 import os
@@ -43,7 +43,7 @@ class Rewrite(NamedTuple):
     old_nonce: bytes
     head: bytes
     segment: bytes
-    swallowed: bytes
+    replaced: bytes
     orders: bytes
 
 
@@ -51,7 +51,7 @@ class NewOrders(NamedTuple):
     """A segment of orders, and those that it takes the place of."""
 
     rows: Orders
-    swallowed: list[Segment]
+    replaced: list[Segment]
 
 
 class _Head(msgspec.Struct, omit_defaults=True):
@@ -109,26 +109,26 @@ class Book:
         sold = {Segment(first_slot, id_): size for id_, size in head.orders}, head.order_delays
         return cls(first_slot, stored[:NONCE], head.journal_end, totals, sizes, head.delays, *sold)
 
-    def swallowed_by(self, size: int) -> list[Segment]:
-        """The segments that a new one of `size` rows takes in."""
-        return _swallowed(self.sizes, size)
+    def segments_to_merge(self, size: int) -> list[Segment]:
+        """The last segments, which a new one of `size` rows should be merged with."""
+        return _to_merge(self.sizes, size)
 
-    def orders_swallowed_by(self, size: int) -> list[Segment]:
-        return _swallowed(self.order_sizes, size)
+    def order_segments_to_merge(self, size: int) -> list[Segment]:
+        return _to_merge(self.order_sizes, size)
 
     def rewritten(
         self,
         gain: Rows,
         segment: Rows,
-        swallowed: list[Segment],
+        replaced: list[Segment],
         journal_end: int,
         sold: NewOrders | None = None,
     ) -> Rewrite:
-        """Add `gain` to the totals, and put `segment` in place of those that it has swallowed."""
+        """Add `gain` to the totals, and put `segment` in place of the `replaced` ones."""
         nonce = os.urandom(NONCE)
-        swallowed = swallowed + sold.swallowed if sold else swallowed
+        replaced = replaced + sold.replaced if sold else replaced
         sizes, order_sizes = (
-            [(each.id, size) for each, size in own.items() if each not in swallowed]
+            [(each.id, size) for each, size in own.items() if each not in replaced]
             for own in (self.sizes, self.order_sizes)
         )
         stored_orders = b""
@@ -143,7 +143,7 @@ class Book:
             self.nonce,
             nonce + msgspec.msgpack.encode(head),
             row_codec.encode(segment),
-            b"".join(each.id for each in swallowed),
+            b"".join(each.id for each in replaced),
             stored_orders,
         )
 
@@ -217,14 +217,14 @@ def slot_bytes(slot: int) -> bytes:
     return slot.to_bytes(SLOT_BYTES, "little")
 
 
-def _swallowed(sizes: dict[Segment, int], size: int) -> list[Segment]:
-    swallowed = []
+def _to_merge(sizes: dict[Segment, int], size: int) -> list[Segment]:
+    replaced = []
     for segment, its_size in reversed(sizes.items()):
         if its_size > 2 * size + _SMALL_SEGMENT:
             break
-        swallowed.append(segment)
+        replaced.append(segment)
         size += its_size
-    return swallowed[::-1]
+    return replaced[::-1]
 
 
 def _totals(rows: Rows) -> Rows:

@@ -27,12 +27,12 @@ from consumer.store.books import (
     split,
 )
 from consumer.store.catalog import Catalog
-from consumer.store.journal import NONCE, Mark
+from consumer.store.journal import NONCE, Checkpoint
 from consumer.store.ledger import ChangedError, Ledger
 from consumer.store.scripts import script
 from consumer.store.shard import Shard
 
-_NO_ENTRIES = Mark(0, b"")
+_NO_ENTRIES = Checkpoint(0, b"")
 _BOOKS_A_CALL, _BYTES_A_CALL = 20, 200_000
 _CAMPAIGNS_A_ROUND = 500
 
@@ -47,15 +47,17 @@ def fold(ledger: Ledger, catalog: Catalog, now_s: int | None = None) -> None:
     """
     shard, now_s = ledger.shard, now_s or int(time.time())
     ledger.read({})
-    mark = ledger.journal.mark
-    if mark.end == ledger.journal.start:
+    checkpoint = ledger.journal.checkpoint
+    if checkpoint.end == ledger.journal.start:
         return
     campaigns = list(ledger.campaigns(ledger.journal.slots()))
     heads: _Heads = {}
     for first in range(0, len(campaigns), _CAMPAIGNS_A_ROUND):
         cuts_s = catalog.cuts_s(campaigns[first : first + _CAMPAIGNS_A_ROUND])
-        heads |= _fold_campaigns(ledger, cuts_s, mark, now_s)
-    if not script("shard", "trim").run(shard.server, shard.keys, *mark, *chain(*heads.items())):
+        heads |= _fold_campaigns(ledger, cuts_s, checkpoint, now_s)
+    if not script("shard", "trim").run(
+        shard.server, shard.keys, *checkpoint, *chain(*heads.items())
+    ):
         raise ChangedError
 
 
@@ -128,10 +130,12 @@ def drop_rows(
         _write(ledger.shard, _NO_ENTRIES, [rewrite])
 
 
-def _fold_campaigns(ledger: Ledger, cuts_s: dict[str, list[int]], mark: Mark, now_s: int) -> _Heads:
+def _fold_campaigns(
+    ledger: Ledger, cuts_s: dict[str, list[int]], checkpoint: Checkpoint, now_s: int
+) -> _Heads:
     """Return the books that hold lines of the journal, from this fold or one that was cut off."""
     start = ledger.journal.start
-    found = ledger.read(dict.fromkeys(cuts_s, 0), mark.end, with_delays=True)
+    found = ledger.read(dict.fromkeys(cuts_s, 0), checkpoint.end, with_delays=True)
     sets = [(each.with_delays_in_books(now_s), cuts_s[c]) for c in found for each in found[c]]
     gains = [
         (*own, cuts)
@@ -140,42 +144,47 @@ def _fold_campaigns(ledger: Ledger, cuts_s: dict[str, list[int]], mark: Mark, no
     ]
     books = (book for each, _ in sets for book in each.books if book.journal_end > start)
     earlier = {slot_bytes(book.first_slot): book.nonce for book in books}
-    return earlier | _write(ledger.shard, mark, _rewritten(ledger, gains, mark, now_s))
+    return earlier | _write(ledger.shard, checkpoint, _rewritten(ledger, gains, checkpoint, now_s))
 
 
 def _rewritten(
-    ledger: Ledger, gains: list[tuple[Book, Rows, Orders, list[int]]], mark: Mark, now_s: int
+    ledger: Ledger,
+    gains: list[tuple[Book, Rows, Orders, list[int]]],
+    checkpoint: Checkpoint,
+    now_s: int,
 ) -> Iterator[Rewrite]:
     for first in range(0, len(gains), _BOOKS_A_CALL):
         some = [
-            (book, gain := rows.summed(), sold, cuts_s, book.swallowed_by(gain.size))
+            (book, gain := rows.summed(), sold, cuts_s, book.segments_to_merge(gain.size))
             for book, rows, sold, cuts_s in gains[first : first + _BOOKS_A_CALL]
         ]
-        stored = ledger.segments(each for *_, swallowed in some for each in swallowed)
-        for book, gain, sold, cuts_s, swallowed in some:
-            rows = concatenate([*map(stored.pop, swallowed), gain])
+        stored = ledger.segments(each for *_, replaced in some for each in replaced)
+        for book, gain, sold, cuts_s, replaced in some:
+            rows = concatenate([*map(stored.pop, replaced), gain])
             new = _with_earlier(ledger, book, sold, now_s, cuts_s) if sold.length else None
-            yield book.rewritten(gain, rolled_up(rows, now_s, cuts_s), swallowed, mark.end, new)
+            yield book.rewritten(
+                gain, rolled_up(rows, now_s, cuts_s), replaced, checkpoint.end, new
+            )
 
 
 def _with_earlier(
     ledger: Ledger, book: Book, gain: Orders, now_s: int, cuts_s: list[int]
 ) -> NewOrders:
     """A withdrawal rolls up only together with its conversion, or it could cancel another."""
-    swallowed = book.orders_swallowed_by(gain.length)
-    both = orders.concatenate([*ledger.order_segments(swallowed).values(), gain])
+    replaced = book.order_segments_to_merge(gain.length)
+    both = orders.concatenate([*ledger.order_segments(replaced).values(), gain])
     coarse = both.coarsened(now_s, cuts_s)
     if (both.withdrawn() & (coarse.resolution > both.resolution)).any():
-        older = ledger.order_segments(at for at in book.order_sizes if at not in swallowed)
+        older = ledger.order_segments(at for at in book.order_sizes if at not in replaced)
         coarse = orders.concatenate([*older.values(), both]).coarsened(now_s, cuts_s)
-        swallowed = [*book.order_sizes]
-    return NewOrders(coarse.summed().thinned(), swallowed)
+        replaced = [*book.order_sizes]
+    return NewOrders(coarse.summed().thinned(), replaced)
 
 
-def _write(shard: Shard, mark: Mark, books: Iterable[Rewrite]) -> _Heads:
+def _write(shard: Shard, checkpoint: Checkpoint, books: Iterable[Rewrite]) -> _Heads:
     heads: _Heads = {}
     for some in _in_calls(books):
-        if not _try_write(shard, mark, some):
+        if not _try_write(shard, checkpoint, some):
             raise ChangedError
         heads |= {each.first_slot: each.head[:NONCE] for each in some}
     return heads
@@ -195,5 +204,5 @@ def _in_calls(books: Iterable[Rewrite]) -> Iterator[list[Rewrite]]:
         yield some
 
 
-def _try_write(shard: Shard, mark: Mark, books: list[Rewrite]) -> bool:
-    return bool(script("shard", "books").run(shard.server, shard.keys, *mark, *chain(*books)))
+def _try_write(shard: Shard, checkpoint: Checkpoint, books: list[Rewrite]) -> bool:
+    return bool(script("shard", "books").run(shard.server, shard.keys, *checkpoint, *chain(*books)))

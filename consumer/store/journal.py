@@ -42,8 +42,8 @@ class OrderLines(NamedTuple):
 NO_ORDER_LINES = OrderLines(*np.zeros((len(OrderLines._fields), 0), np.int64))
 
 
-class Mark(NamedTuple):
-    """A place between two entries of the journal."""
+class Checkpoint(NamedTuple):
+    """A place between two entries. Its nonce exposes a Redis that has gone back in time."""
 
     end: int
     """The number of the entry after it."""
@@ -54,7 +54,7 @@ class Mark(NamedTuple):
 class Journal:
     def __init__(self) -> None:
         self.start = 0
-        self.mark = Mark(0, b"")
+        self.checkpoint = Checkpoint(0, b"")
         self._lines = bytearray()
         self._lines_before = [0]
         """How many lines this copy has taken in before each entry from `start` on, and in all."""
@@ -63,7 +63,7 @@ class Journal:
         """Take in the entries from number `first` on, and drop those before `start`."""
         if first == start:
             self._lines, self._lines_before, self.start = bytearray(), [0], first
-            self.mark = Mark(first, b"")
+            self.checkpoint = Checkpoint(first, b"")
         else:
             del self._lines[: self._line_at(start) * LINE.itemsize]
             del self._lines_before[: start - self.start]
@@ -72,7 +72,7 @@ class Journal:
             sizes = ((len(entry) - NONCE) // LINE.itemsize for entry in entries)
             self._lines_before += accumulate(sizes, initial=self._lines_before.pop())
             self._lines += b"".join([entry[NONCE:] for entry in entries])
-            self.mark = Mark(first + len(entries), entries[-1][:NONCE])
+            self.checkpoint = Checkpoint(first + len(entries), entries[-1][:NONCE])
 
     def slots(self) -> Integers:
         """The slots that have lines, in order."""
@@ -122,7 +122,7 @@ class Journal:
         places = np.flatnonzero(found)
         tally = found[places].astype(np.int64) - 1
         if starts.max(initial=0) > self.start:
-            entries = starts.clip(self.start, self.mark.end) - self.start
+            entries = starts.clip(self.start, self.checkpoint.end) - self.start
             firsts = np.array(self._lines_before)[entries] - self._lines_before[0]
             unfolded = places >= firsts[tally]
             places, tally = places[unfolded], tally[unfolded]

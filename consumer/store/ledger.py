@@ -158,7 +158,7 @@ class Ledger:
     ) -> dict[str, list[TallySet]]:
         last = {campaign: self._known.get(campaign) or _Known() for campaign in resets_ms}
         wanted = (last[campaign].arguments(campaign, ms) for campaign, ms in resets_ms.items())
-        arguments: list[Any] = [self.journal.start, *self.journal.mark, *chain(*wanted)]
+        arguments: list[Any] = [self.journal.start, *self.journal.checkpoint, *chain(*wanted)]
         read = script("shard", "read", flags="no-writes")
         reply: Any = read.run(self.shard.server, self.shard.keys, *arguments)
         self.exists = reply is not None
@@ -171,9 +171,9 @@ class Ledger:
             each.reset_ms, each.heads_version = resets_ms[campaign], version
         self._remember(known)
         sets = [each for own in known.values() for each in own.sets]
-        end = self.journal.mark.end if journal_end is None else journal_end
+        end = self.journal.checkpoint.end if journal_end is None else journal_end
         folded = (book.journal_end for each in sets for book in each.books)
-        if not max([start, *folded]) <= end <= self.journal.mark.end:
+        if not max([start, *folded]) <= end <= self.journal.checkpoint.end:
             raise ChangedError
         filled = iter(self._with_recent(sets, end, with_delays))
         return {campaign: [next(filled) for _ in own.sets] for campaign, own in known.items()}

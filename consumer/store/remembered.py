@@ -25,7 +25,7 @@ SIZES = {"join": 20, "clicked": 24, "orders": 41}
 
 _IMPLIED = 2
 _TS, _ARRIVAL, _SLOT = slice(9, 15), slice(15, 19), slice(-SLOT_BYTES, None)
-_SPREADS = {"clicked": slice(19, 23), "orders": slice(31, 35)}
+_SHARD_HASHES = {"clicked": slice(19, 23), "orders": slice(31, 35)}
 _ORDER_TS, _ORDER_SECOND = slice(19, 25), slice(35, 39)
 _CONVERSION = np.r_[0:15, 19:35]
 """The bytes of an order that say which conversion stands for it."""
@@ -72,7 +72,7 @@ class Entries(NamedTuple):
         return self._replace(raw=raw)
 
     def owners(self, shards: int) -> Integers:
-        return self._numbers(_SPREADS[self.table]) % shards
+        return self._numbers(_SHARD_HASHES[self.table]) % shards
 
     def _numbers(self, place: slice) -> Integers:
         digits = self.raw[:, place]

@@ -38,7 +38,7 @@ class Feed:
         self._settings, self._store = settings, store
         self._patience_ms, self._stop = plan.patience_ms, plan.stop
         with Topics(settings) as topics:
-            ends = {partition: extent.end for partition, extent in topics.extents().items()}
+            ends = {partition: offsets.end for partition, offsets in topics.offset_ranges().items()}
         self._await_worker(ends)
         self.starts = ends
         """Where each partition ended before this published anything."""

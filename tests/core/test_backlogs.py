@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from consumer.ingest import pacing
 from consumer.ingest.time_index import TimeIndexBuilder
-from consumer.partitions import Extent, Partition
+from consumer.partitions import OffsetRange, Partition
 from tests.core.counting import PARTITIONS, T0, Counting, click, impression
 from tests.core.test_join import WINDOW_MS, Folds, crash_between_shards, impressions, plain_join
 
@@ -28,7 +28,7 @@ class Backlog:
         kinds = "impressions", "clicks", "conversions"
         topics = dict(zip(kinds, counting.settings.topics, strict=False))
         self._log = {Partition(topics[kind], n): records for (kind, n), records in log.items()}
-        self.extents = {at: Extent(0, len(own), len(own), "") for at, own in self._log.items()}
+        self.ranges = {at: OffsetRange(0, len(own), len(own), "") for at, own in self._log.items()}
 
     def unread(self):
         offsets = {at: self.counting.cursors[at].position.offset for at in self._log}
@@ -51,7 +51,7 @@ class Backlog:
         most = 0
         while unread := self.unread():
             positions = {at: cursor.position for at, cursor in self.counting.cursors.items()}
-            ahead = pacing.ahead(positions, self.extents, self.counting.settings, False, False)
+            ahead = pacing.ahead(positions, self.ranges, self.counting.settings, False, False)
             runs = [self.run(at, 40) for at in unread if at not in ahead]
             self.counting.count(*runs, stragglers=stragglers)
             self.sweep()

@@ -12,7 +12,7 @@ from consumer.errors import HaltError, InputError
 from consumer.ingest import pacing
 from consumer.ingest.audit import claim_layout
 from consumer.ledger import orders
-from consumer.partitions import Extent, Partition, Position
+from consumer.partitions import OffsetRange, Partition, Position
 from consumer.records import Exclusion, Record
 from consumer.settings import Settings
 from consumer.store import resets
@@ -236,11 +236,11 @@ def test_a_copy_is_a_duplicate_at_every_step_of_forgetting(counting):
 def test_nothing_waits_for_a_backlog_of_conversions_and_a_crowd_of_them_waits_for_clicks():
     settings = Settings.load({}, conversions_topic="sales")
     shown, clicks, sales = (Partition(topic, 0) for topic in settings.topics)
-    extents = dict.fromkeys([shown, clicks, sales], Extent(0, 9, 9, ""))
+    ranges = dict.fromkeys([shown, clicks, sales], OffsetRange(0, 9, 9, ""))
 
     def ahead(*times_s, crowded=False):
-        positions = {at: Position(0, s, "") for at, s in zip(extents, times_s, strict=True)}
-        return pacing.ahead(positions, extents, settings, False, False, crowded)
+        positions = {at: Position(0, s, "") for at, s in zip(ranges, times_s, strict=True)}
+        return pacing.ahead(positions, ranges, settings, False, False, crowded)
 
     assert ahead(90_000, 90_000, 0) == ahead(10, 0, 5) == set()
     assert ahead(10, 0, 5, crowded=True) == ahead(0, 0, 90_000) == {sales}

@@ -7,7 +7,7 @@ import pytest
 from consumer.ingest import audit, pacing
 from consumer.ingest.accept import accept
 from consumer.ingest.writer import FullError
-from consumer.partitions import Extent, Partition, Position
+from consumer.partitions import OffsetRange, Partition, Position
 from consumer.settings import Settings
 from producer_sim.stack import RedisServer
 from tests.core.counting import HOUR, T0, Counting, click, impression
@@ -97,7 +97,7 @@ def test_a_full_redis_lets_partitions_that_are_behind_in_only_so_far(tmp_path):
 
 def test_a_store_from_the_future_stops_counting_until_it_is_set_back():
     at, ahead = Partition("ad-clicks", 0), Position(5, int(time.time()) + 4000, "")
-    (found,) = audit.breaks({at: ahead}, {at: Extent(0, 9, 9, "")}, {at: ahead}).values()
+    (found,) = audit.breaks({at: ahead}, {at: OffsetRange(0, 9, 9, "")}, {at: ahead}).values()
     assert (found.cause, found.resume_at) == ("clock_jumped", Position(5, 0, ""))
 
 
@@ -105,7 +105,7 @@ def test_going_back_to_earlier_topics_does_not_count_them_again(counting):
     class Broker:
         def __init__(self, settings):
             at = [Partition(topic, n) for topic in settings.topics for n in range(3)]
-            self.extents = lambda: dict.fromkeys(at, Extent(0, 9, 9, ""))
+            self.offset_ranges = lambda: dict.fromkeys(at, OffsetRange(0, 9, 9, ""))
 
     counting.impressions([impression("x")])
     for topic in ("elsewhere", "ad-impressions"):
@@ -144,8 +144,8 @@ IMPRESSIONS, CLICKS = Partition("ad-impressions", 0), Partition("ad-clicks", 0)
 )
 def test_partitions_wait_only_for_one_with_records_to_read(lead_s, backlog, full, crowded, paused):
     positions = {IMPRESSIONS: Position(10, 5000, ""), CLICKS: Position(10, 5000 + lead_s, "")}
-    extents = {IMPRESSIONS: Extent(0, 10 + backlog, 99, ""), CLICKS: Extent(0, 20, 20, "")}
-    assert pacing.ahead(positions, extents, Settings.load({}), full, crowded) == paused
+    ranges = {IMPRESSIONS: OffsetRange(0, 10 + backlog, 99, ""), CLICKS: OffsetRange(0, 20, 20, "")}
+    assert pacing.ahead(positions, ranges, Settings.load({}), full, crowded) == paused
 
 
 @pytest.mark.parametrize(
@@ -155,9 +155,9 @@ def test_partitions_wait_only_for_one_with_records_to_read(lead_s, backlog, full
 )
 def test_retention_halts_only_for_records_that_were_promised(stored, start, skipped_to, gap):
     at = Partition("ad-clicks", 1)
-    first = audit.first_positions({at: Extent(0, 100, 100, "")}, stored)
-    extents = {at: Extent(start, 200, 200, "")}
-    moves, found = audit.past_retention(first, extents), audit.breaks(first, extents, first)
+    first = audit.first_positions({at: OffsetRange(0, 100, 100, "")}, stored)
+    ranges = {at: OffsetRange(start, 200, 200, "")}
+    moves, found = audit.past_retention(first, ranges), audit.breaks(first, ranges, first)
     assert (moves[at].offset if moves else None) == skipped_to
     assert gap in found[at].message if gap else not found
 

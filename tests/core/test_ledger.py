@@ -106,8 +106,10 @@ def test_a_redis_that_goes_back_in_time_fools_neither_readers_nor_folding(counti
 
     go_back()
     counting.impressions([impression(2, "new"), impression(3, "new")])
-    arguments = stale.books[0].rewritten(stale.recent, stale.recent, [], ledger.journal.mark.end)
-    assert not folding._try_write(ledger.shard, ledger.journal.mark, [arguments])
+    arguments = stale.books[0].rewritten(
+        stale.recent, stale.recent, [], ledger.journal.checkpoint.end
+    )
+    assert not folding._try_write(ledger.shard, ledger.journal.checkpoint, [arguments])
     assert counting.counts() == {"a": (1, 0), "new": (2, 0)}
 
 

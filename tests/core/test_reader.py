@@ -11,7 +11,7 @@ from consumer.ingest.audit import Survey
 from consumer.ingest.cursor import Cursor
 from consumer.ingest.reader import Reader
 from consumer.kafka.source import Run
-from consumer.partitions import Extent, Partition, Position
+from consumer.partitions import OffsetRange, Partition, Position
 from consumer.settings import Settings
 
 SETTINGS = Settings.load({})
@@ -21,8 +21,8 @@ END = 100_000
 
 def reader_at(offset, end=END, room_bytes=0):
     """A minute ago, a survey found `end` records in each partition."""
-    then_s, extents = time.time() - 60, dict.fromkeys([FLOWING, STUCK], Extent(0, end, end, ""))
-    watch = SimpleNamespace(latest=Survey(then_s, then_s, extents, [], [], room_bytes))
+    then_s, ranges = time.time() - 60, dict.fromkeys([FLOWING, STUCK], OffsetRange(0, end, end, ""))
+    watch = SimpleNamespace(latest=Survey(then_s, then_s, ranges, [], [], room_bytes))
     source = Mock()
     reader = Reader(SETTINGS, source, watch, SimpleNamespace(room_for_stragglers=True))
     reader.seek({FLOWING: Position(offset, 0, ""), STUCK: Position(0, 0, "")})

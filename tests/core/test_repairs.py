@@ -254,7 +254,7 @@ def test_a_reset_holds_if_a_rebuild_switches_before_it_is_on_record(counting, mo
 def test_new_settings_are_not_reported_as_accepted_if_a_rebuild_switches_first(counting):
     store, layout = counting.store, counting.store.layout()
     rebuilt = replace(layout, generation=2)
-    topics = SimpleNamespace(extents=lambda: store.replace_layout(layout, rebuilt))
+    topics = SimpleNamespace(offset_ranges=lambda: store.replace_layout(layout, rebuilt))
     with pytest.raises(AdleverError, match="changed meanwhile"):
         accept(Settings.load(counting.env, window="3h"), store, topics, new_settings=True)
     assert store.layout() == rebuilt

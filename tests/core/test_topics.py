@@ -38,7 +38,7 @@ def test_readers_are_the_members_of_the_group_with_their_partitions(env, client)
         eventually(topics.readers, [])
 
 
-def test_extents_follow_transactions_deletions_and_new_partitions(env):
+def test_offset_ranges_follow_transactions_deletions_and_new_partitions(env):
     settings = Settings.load(env)
     create_topics(settings, partitions=2)
     topic, options = settings.clicks_topic, {"bootstrap.servers": settings.kafka}
@@ -56,13 +56,15 @@ def test_extents_follow_transactions_deletions_and_new_partitions(env):
     with Topics(settings) as topics:
 
         def offsets():
-            return [extent[:3] for at, extent in topics.extents().items() if at.topic == topic]
+            return [
+                offsets[:3] for at, offsets in topics.offset_ranges().items() if at.topic == topic
+            ]
 
         eventually(offsets, [(0, 0, 0), (2, 4, 6)])
         admin.create_partitions([NewPartitions(topic, 3)])[topic].result()
         producer.abort_transaction(60)
         eventually(offsets, [(0, 0, 0), (2, 7, 7), (0, 0, 0)])
-        assert len({extent.topic_id for extent in topics.extents().values()} - {""}) == 2
+        assert len({offsets.topic_id for offsets in topics.offset_ranges().values()} - {""}) == 2
 
 
 def test_the_check_names_every_missing_topic(env):
@@ -76,7 +78,7 @@ def test_the_check_names_every_missing_topic(env):
         topics.check()
 
 
-def test_extents_come_from_each_partitions_own_leader():
+def test_offset_ranges_come_from_each_partitions_own_leader():
     """librdkafka's mock cluster stands in for three brokers."""
     producer = Producer({"test.mock.num.brokers": 3, "log_level": 0})
     topics, expected, leaders = [f"topic-{n}" for n in range(5)], {}, set()
@@ -97,4 +99,4 @@ def test_extents_come_from_each_partitions_own_leader():
         clicks_topic=topics[0],
     )
     with Topics(settings) as admin:
-        assert {at: extent.end for at, extent in admin.extents().items()} == expected
+        assert {at: offsets.end for at, offsets in admin.offset_ranges().items()} == expected

@@ -62,7 +62,7 @@ class Site:
 
     def ends(self):
         with Topics(self.settings) as topics:
-            return {at: extent.end for at, extent in topics.extents().items()}
+            return {at: offsets.end for at, offsets in topics.offset_ranges().items()}
 
     def settle(self):
         ends = self.ends()
@@ -388,10 +388,10 @@ def test_retention_that_overtakes_it_changes_nothing(site):
     site.show("red", 100)
     site.settle()
     with Topics(site.settings) as topics:
-        extents = topics.extents()
+        ranges = topics.offset_ranges()
         site.expire(site.ends())
-        readings = iter([extents, extents])
-        topics.extents = lambda real=topics.extents: next(readings, None) or real()
+        readings = iter([ranges, ranges])
+        topics.offset_ranges = lambda real=topics.offset_ranges: next(readings, None) or real()
         with (
             rebuilding(site.settings, site.store, topics, new_settings=False) as job,
             pytest.raises(AdleverError, match=r"changed nothing.*retention.*run it again"),

@@ -1,7 +1,7 @@
 -- Joins conversions with clicked impressions, and credits each order once. `sales` holds all that
 -- a call does to them, and only `store_sales` writes.
 
--- A conversion as the writer sends it: its id's key, ts, arrival, order's key, value and spread.
+-- A conversion as the writer sends it: id's key, ts, arrival, order's key, value and shard hash.
 local CONVERSION, CONVERSION_SIZE = '<c9i6I4c9i6I4', 38
 -- A conversion takes two lines of the journal, which readers of impressions and clicks pass over.
 -- The first has its slot, its kind plus its bucket of delay, its second and a count of 0. The other
@@ -17,14 +17,14 @@ end
 
 local function read_order(bucket, at)
   local o = {}
-  o.mark, o.shown_ms, o.arrival_s, o.ts_ms, o.value, o.spread, o.second, o.delay, o.slot =
-    peek(ORDER, bucket, at)
+  o.fingerprint, o.shown_ms, o.arrival_s, o.ts_ms, o.value, o.shard_hash, o.second, o.delay,
+    o.slot = peek(ORDER, bucket, at)
   return o
 end
 
 local function order_entry(o)
-  return pack(ORDER,
-    o.mark, o.shown_ms, o.arrival_s, o.ts_ms, o.value, o.spread, o.second, o.delay, o.slot)
+  return pack(ORDER, o.fingerprint, o.shown_ms, o.arrival_s, o.ts_ms, o.value, o.shard_hash,
+    o.second, o.delay, o.slot)
 end
 
 -- Of two conversions for one order, which stands: see the counting rules in docs/protocol.md.
@@ -33,7 +33,7 @@ local function beats(a, b)
   if a.ts_ms ~= b.ts_ms then return a.ts_ms < b.ts_ms end
   if a.shown_ms ~= b.shown_ms then return a.shown_ms > b.shown_ms end
   if a.value ~= b.value then return a.value > b.value end
-  if a.spread ~= b.spread then return a.spread < b.spread end
+  if a.shard_hash ~= b.shard_hash then return a.shard_hash < b.shard_hash end
   return a.slot ~= WAITING and b.slot == WAITING
 end
 
@@ -65,9 +65,9 @@ local function credit_order(sales, shown, conversion)
   local delay_s = math.floor((conversion.ts_ms - shown.ts_ms) / 1000)
   local _, delay = math.frexp(math.max(0, delay_s, conversion.arrival_s - shown.arrival_s))
   local is_new = offer(sales, conversion.order, {
-    mark = sub(conversion.order, 3), ts_ms = conversion.ts_ms, value = conversion.value,
+    fingerprint = sub(conversion.order, 3), ts_ms = conversion.ts_ms, value = conversion.value,
     arrival_s = math.max(conversion.arrival_s, shown.arrival_s, shown.clicked_s or 0),
-    shown_ms = shown.ts_ms, spread = shown.spread, delay = delay, slot = shown.slot,
+    shown_ms = shown.ts_ms, shard_hash = shown.shard_hash, delay = delay, slot = shown.slot,
     second = math.max(0, math.min(math.floor(shown.ts_ms / 1000), shown.arrival_s)),
   })
   if is_new then
@@ -83,7 +83,7 @@ end
 
 local function read_clicked(bucket, at)
   local shown, _ = {}, nil
-  _, shown.ts_ms, shown.arrival_s, shown.spread, shown.slot = peek(CLICKED_ID, bucket, at)
+  _, shown.ts_ms, shown.arrival_s, shown.shard_hash, shown.slot = peek(CLICKED_ID, bucket, at)
   return shown
 end
 
@@ -100,7 +100,7 @@ local function remember(sales, key, shown)
     if read_clicked(bucket, at).ts_ms == shown.ts_ms then return end
   end
   put(sales.clicked, number, bucket, nil,
-    pack(CLICKED_ID, sub(key, 3), shown.ts_ms, shown.arrival_s, shown.spread, shown.slot))
+    pack(CLICKED_ID, sub(key, 3), shown.ts_ms, shown.arrival_s, shown.shard_hash, shown.slot))
   if sales.pending.entries == 0 then return end
   bucket, number, places = look_up(sales.pending, key)
   for n = #places, 1, -1 do
@@ -113,13 +113,14 @@ local function remember(sales, key, shown)
 end
 
 -- A click that was counted just before conversions were turned on is still in the join.
-local function remember_from_join(sales, join, key, spread)
+local function remember_from_join(sales, join, key, shard_hash)
   local bucket, _, places = look_up(join, key)
   for _, at in ipairs(places) do
     local _, ts_ms, arrival_s, slot = peek('<c7i6I4I3', bucket, at)
     if slot >= CLICKED then
       slot = pack('<I3', slot - CLICKED)
-      remember(sales, key, { ts_ms = ts_ms, arrival_s = arrival_s, spread = spread, slot = slot })
+      remember(sales, key,
+        { ts_ms = ts_ms, arrival_s = arrival_s, shard_hash = shard_hash, slot = slot })
     end
   end
 end
@@ -160,23 +161,24 @@ local function wait_for_click(sales, key, c)
 end
 
 -- `clicked` has the number, ts, arrival and slot of each event that `join` credited a click at,
--- and `spreads` is a column of all the events.
-local function join_conversions(plan, state, events, clicked, spreads, conversions)
+-- and `shard_hashes` is a column of all the events.
+local function join_conversions(plan, state, events, clicked, shard_hashes, conversions)
   local sales = open_sales(plan)
   sales.entries_before = entries_of(sales)
   for _, shown in ipairs(clicked) do
-    shown.spread = peek('<I4', spreads, shown.event * 4 - 3)
-    local key = pack('<I2', events.homes[shown.event] % 65536) .. events.marks[shown.event]
+    shown.shard_hash = peek('<I4', shard_hashes, shown.event * 4 - 3)
+    local key = pack('<I2', events.bucket_hashes[shown.event] % IMPLIED_BUCKETS)
+      .. events.fingerprints[shown.event]
     remember(sales, key, shown)
   end
   local join = { size = ENTRY, buckets = state.buckets, entries = state.entries, changed = {} }
   for number = 1, #conversions / CONVERSION_SIZE do
-    local c, key, spread = {}, nil, nil
-    key, c.ts_ms, c.arrival_s, c.order, c.value, spread =
+    local c, key, shard_hash = {}, nil, nil
+    key, c.ts_ms, c.arrival_s, c.order, c.value, shard_hash =
       peek(CONVERSION, conversions, (number - 1) * CONVERSION_SIZE + 1)
     local shown, late = clicked_for(sales, key, c)
     if not (shown or late) then
-      remember_from_join(sales, join, key, spread)
+      remember_from_join(sales, join, key, shard_hash)
       shown, late = clicked_for(sales, key, c)
     end
     if shown then

@@ -5,11 +5,11 @@
 -- counted. In place of a slot that it does not know, it puts the number of an unknown tally.
 --
 -- ARGV[1]     the plan, in JSON: see consumer/store/count_call.py
--- ARGV[2..6]  a column each of the events: home (the first 4 bytes of the id's hash); mark; entry;
+-- ARGV[2..6]  a column each of the events: home (the first 4 bytes of the id's hash); fingerprint; entry;
 --             flags, as in join.lua; and the number of an impression's line
 -- ARGV[7]     the lines
 -- ARGV[8]     the impressions' campaigns, with a byte 255 between them
--- ARGV[9..10] where conversions are on: a column of the events' spreads, and the conversions
+-- ARGV[9..10] where conversions are on: a column of the events' shard_hashes, and the conversions
 -- ARGV[11]    a column of the unknown tallies: the number of each one's ad
 -- ARGV[12..]  the context of each, and then the names of those ads
 --
@@ -52,8 +52,8 @@ local tallies = unknown_tallies(11, plan, state)
 if #tallies.no_room > 0 then return { 'no_room', tallies.no_room } end
 
 local events = {
-  homes = cut(ARGV[2], 'I4', 4),
-  marks = cut(ARGV[3], 'c7', 7),
+  bucket_hashes = cut(ARGV[2], 'I4', 4),
+  fingerprints = cut(ARGV[3], 'c7', 7),
   entries = cut(ARGV[4], 'c20', ENTRY),
   flags = { string.byte(ARGV[5], 1, -1) },
 }
@@ -71,7 +71,7 @@ end
 -- the join may grow only by as much as pacing lets the others lead.
 if not plan.overdraft then
   state.newest_s, state.entries_with_room = math.max(state.newest_s, plan.newest_s), entries
-elseif #events.homes + #ARGV[10] > 0 and plan.oldest_s >= state.newest_s
+elseif #events.bucket_hashes + #ARGV[10] > 0 and plan.oldest_s >= state.newest_s
   or entries > math.max(entries_before, state.entries_with_room * 1.25) then
   return { 'full' }
 end

@@ -20,7 +20,7 @@ local function grow(state, name, size)
     fields[n] = pack('<I4', buckets - level + n - 1)
   end
   local old_key, new_key = part_key((buckets - level) / PART, name), part_key(buckets / PART, name)
-  -- The deciding bit of the hash is in the first two bytes of a mark.
+  -- The deciding bit of the hash is in the first two bytes of a fingerprint.
   local bit_at, bit = 1, level / IMPLIED_BUCKETS
   if bit >= 256 then bit_at, bit = 2, bit / 256 end
   local byte, concat, low, high = string.byte, table.concat, {}, {}

@@ -7,11 +7,11 @@ local abs = math.abs
 
 -- Returns each event's bucket as a field, and the runs of events whose buckets are in one part:
 -- the key of each, and its last event. Events come sorted so that the runs are few.
-local function locate(homes, buckets)
+local function locate(bucket_hashes, buckets)
   local level, fields, keys, ends = level_of(buckets), {}, {}, {}
   local span, runs, low, high = level * 2, 0, 0, 0
-  for i = 1, #homes do
-    local number = homes[i] % span
+  for i = 1, #bucket_hashes do
+    local number = bucket_hashes[i] % span
     if number >= buckets then number = number - level end
     if number < low or number >= high then
       low = number - number % PART
@@ -20,15 +20,15 @@ local function locate(homes, buckets)
     end
     fields[i] = pack('<I4', number)
   end
-  ends[runs] = #homes
+  ends[runs] = #bucket_hashes
   return fields, keys, ends
 end
 
 local function is_clicked(slot) return string.byte(slot, SLOT) >= 128 end
 
--- Returns where the next entry with this mark starts after `at`, and its slot, ts and arrival.
-local function seek(bucket, mark, at)
-  repeat at = find(bucket, mark, at + 1, true) until not at or at % ENTRY == 1
+-- Returns where the next entry with this fingerprint starts after `at`, and its slot, ts and arrival.
+local function seek(bucket, fingerprint, at)
+  repeat at = find(bucket, fingerprint, at + 1, true) until not at or at % ENTRY == 1
   if at then
     return at, sub(bucket, at + SLOT_AT, at + ENTRY - 1), peek(TIMES, bucket, at + TIMES_AT)
   end
@@ -55,10 +55,10 @@ end
 
 -- For an impression whose id is in the bucket already. Returns the bucket with the impression in
 -- it, or nothing if it is a duplicate.
-local function meet_impression(joined, bucket, mark, entry, flags, number)
+local function meet_impression(joined, bucket, fingerprint, entry, flags, number)
   local plan, state, clicks = joined.plan, joined.state, {}
   local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
-  local at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, mark, 0)
+  local at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, 0)
   while at do
     if its_slot == WAITING then
       if abs(its_ts_ms - ts_ms) <= plan.window_ms then
@@ -67,7 +67,7 @@ local function meet_impression(joined, bucket, mark, entry, flags, number)
     elseif not plan.exact_arrivals or abs(its_arrival_s - arrival_s) <= plan.window_s then
       return nil
     end
-    at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, mark, at)
+    at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, at)
   end
   if flags >= UNKNOWN then entry = with_slot(joined, entry) end
   if #clicks == 0 then return bucket .. entry end
@@ -81,11 +81,11 @@ local function meet_impression(joined, bucket, mark, entry, flags, number)
 end
 
 -- Returns the bucket with the click credited or waiting, or nothing if it leaves no trace.
-local function meet_click(joined, bucket, mark, entry, number)
+local function meet_click(joined, bucket, fingerprint, entry, number)
   local plan, state = joined.plan, joined.state
   local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
   local duplicate, late, others = false, false, 0
-  local at, slot, its_ts_ms, its_arrival_s = seek(bucket, mark, 0)
+  local at, slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, 0)
   while at do
     if slot == WAITING then
       others = others + 1
@@ -99,7 +99,7 @@ local function meet_click(joined, bucket, mark, entry, number)
       slot = credit(joined, number, slot, its_ts_ms, its_arrival_s, ts_ms, arrival_s)
       return sub(bucket, 1, at + SLOT_AT - 1) .. slot .. sub(bucket, at + ENTRY)
     end
-    at, slot, its_ts_ms, its_arrival_s = seek(bucket, mark, at)
+    at, slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, at)
   end
   if duplicate then
     joined.duplicate_clicks = joined.duplicate_clicks + 1
@@ -116,8 +116,8 @@ end
 -- Returns the impressions that are duplicates, the clicks to count, and the buckets that changed.
 -- `slot_of` gives the slot of an unknown tally, and is asked only for an impression that counts.
 local function join(plan, state, events, slot_of)
-  local marks, entries, all_flags = events.marks, events.entries, events.flags
-  local fields, keys, ends = locate(events.homes, state.buckets)
+  local fingerprints, entries, all_flags = events.fingerprints, events.entries, events.flags
+  local fields, keys, ends = locate(events.bucket_hashes, state.buckets)
   local latest, buckets, size, sizes, duplicates = {}, {}, 0, { [0] = 0 }, {}
   local joined = {
     plan = plan, state = state, slot_of = slot_of, keys = keys, buckets = buckets, sizes = sizes,
@@ -130,13 +130,13 @@ local function join(plan, state, events, slot_of)
     local before = ends[run - 1]
     local found = call('HMGET', key, unpack(fields, before + 1, ends[run]))
     for i = before + 1, ends[run] do
-      local field, flags, mark = fields[i], all_flags[i], marks[i]
+      local field, flags, fingerprint = fields[i], all_flags[i], fingerprints[i]
       local sharing = flags > 0 and flags % 2 == SHARED
       local bucket = sharing and latest[field] or found[i - before] or ''
       if flags >= CLICK then
-        bucket = meet_click(joined, bucket, mark, entries[i], i)
-      elseif find(bucket, mark, 1, true) then
-        bucket = meet_impression(joined, bucket, mark, entries[i], flags, i)
+        bucket = meet_click(joined, bucket, fingerprint, entries[i], i)
+      elseif find(bucket, fingerprint, 1, true) then
+        bucket = meet_impression(joined, bucket, fingerprint, entries[i], flags, i)
         if not bucket then duplicates[#duplicates + 1] = i end
       elseif flags >= UNKNOWN then
         bucket = bucket .. with_slot(joined, entries[i])

@@ -57,7 +57,7 @@ end
 -- Hash: a digest of a cell -> its slot. An open set's first slot names the key.
 local function cells_key(slot) return string.format('%s:cells:%d', PREFIX, (peek('<I3', slot))) end
 
--- An entry is 20 bytes: a mark (7 more bytes of the id's hash, after the 2 that its bucket
+-- An entry is 20 bytes: a fingerprint (7 more bytes of the id's hash, after the 2 that its bucket
 -- implies), its times (ts in ms, arrival in s), and a slot.
 local ENTRY, TIMES_AT, ARRIVAL_AT, SLOT_AT, SLOT = 20, 7, 13, 17, 3
 local TIMES = '<i6I4'

@@ -1,13 +1,14 @@
 -- The tables that conversions need. Like the join, each is buckets of entries that begin with a
--- mark, a ts and an arrival. A key is the first 9 bytes of a hash, which hold a home and a mark.
+-- fingerprint, a ts and an arrival. A key is the first 9 bytes of a hash: enough to find the
+-- bucket, and the fingerprint in it.
 
 local KEY = 9
--- The other fields of an entry. An id's `spread` is the 4 bytes of its hash that pick its shard.
---   clicked  an impression that earned a click, by its id: spread, slot
+-- The other fields of an entry. A shard hash is the 4 bytes of an id's hash that pick its shard.
+--   clicked  an impression that earned a click, by its id: shard hash, slot
 --   pending  a conversion whose impression has no click yet, by its id: its order's key, value
 --   orders   the conversion that stands for an order, under its impression's ts: its own ts,
---            value, spread, second, bucket of delay, slot. The slot is WAITING where another shard
---            has that conversion.
+--            value, shard hash, second, bucket of delay, slot. The slot is WAITING where another
+--            shard has that conversion.
 local CLICKED_ID, PENDING, ORDER = '<c7i6I4I4c3', '<c7i6I4c9i6', '<c7i6I4i6i6I4I4Bc3'
 local TABLES = { { 'clicked', 24 }, { 'pending', 32 }, { 'orders', 41 } }
 
@@ -42,17 +43,17 @@ local function entries_of(tables)
   return tables.clicked.entries + tables.pending.entries + tables.orders.entries
 end
 
--- Returns a key's bucket, its number, and where each entry with the key's mark starts.
+-- Returns a key's bucket, its number, and where each entry with the key's fingerprint starts.
 local function look_up(each, key)
-  local level, places, mark = level_of(each.buckets), {}, sub(key, 3)
+  local level, places, fingerprint = level_of(each.buckets), {}, sub(key, 3)
   local number = peek('<I4', key) % (level * 2)
   if number >= each.buckets then number = number - level end
   local bucket = each.changed[number] or each.entries > 0
     and call('HGET', part_key(math.floor(number / PART), each.name), pack('<I4', number)) or ''
-  local at = find(bucket, mark, 1, true)
+  local at = find(bucket, fingerprint, 1, true)
   while at do
     if at % each.size == 1 then places[#places + 1] = at end
-    at = find(bucket, mark, at + 1, true)
+    at = find(bucket, fingerprint, at + 1, true)
   end
   return bucket, number, places
 end

@@ -11,7 +11,7 @@ from kafka.protocol.consumer import ListOffsetsRequest
 from consumer.kafka.access import require_topic
 from consumer.kafka.admin import Admin, raise_for
 from consumer.kafka.connection import TIMEOUT_MS
-from consumer.partitions import Extent, Partition
+from consumer.partitions import OffsetRange, Partition
 
 _Leaders = dict[str, list[int]]
 """For each topic, the broker that leads each of its partitions."""
@@ -22,11 +22,11 @@ _QUERIES = (
     (OffsetSpec.LATEST, _READ_COMMITTED),
     (OffsetSpec.LATEST, _READ_UNCOMMITTED),
 )
-"""An Extent's three offsets. Asked in this order, the readable end cannot pass the end."""
+"""An OffsetRange's three offsets. Asked in this order, the readable end cannot pass the end."""
 _RETRY_S = 0.1
 
 
-class ExtentReader:
+class OffsetRangeReader:
     """Safe to share between threads. Raises KafkaError."""
 
     def __init__(self, admin: Admin, topics: list[str]) -> None:
@@ -34,7 +34,7 @@ class ExtentReader:
         self._topics = topics
         self._plan = _Plan({})
 
-    def read(self) -> dict[Partition, Extent]:
+    def read(self) -> dict[Partition, OffsetRange]:
         """Waits for a leader that is moving."""
         deadline_s = time.monotonic() + TIMEOUT_MS / 1000
         while True:
@@ -45,7 +45,7 @@ class ExtentReader:
                     raise
                 time.sleep(_RETRY_S)
 
-    def _read_once(self) -> dict[Partition, Extent]:
+    def _read_once(self) -> dict[Partition, OffsetRange]:
         leaders, topic_ids = {}, {}
         for topic in self._admin.metadata(self._topics).topics:
             require_topic(topic)
@@ -56,7 +56,7 @@ class ExtentReader:
             plan = self._plan = _Plan(leaders)
         starts, readable_ends, ends = (self._offsets(plan, *query) for query in _QUERIES)
         return {
-            at: Extent(start, readable_end, end, topic_ids[name])
+            at: OffsetRange(start, readable_end, end, topic_ids[name])
             for name, partitions in plan.partitions.items()
             for at, start, readable_end, end in zip(
                 partitions, starts[name], readable_ends[name], ends[name], strict=True
