@@ -34,14 +34,20 @@ class KeptBeliefs:
         self._turn: set[str] = set()
         self._names: set[str] = set()
         self._scraped_s = time.monotonic()
-        self.age_s = 0.0
+
+    @property
+    def age_s(self) -> float:
         """Of the oldest beliefs that the last scrape put off."""
+        return max((self._scraped_s - own.at_s for own in self._kept.values()), default=0)
 
     def __getitem__(self, campaign: str) -> Beliefs:
         return self._kept[campaign].beliefs
 
     def next_turn(self, names: set[str]) -> set[str]:
-        """Start a scrape. Return the new, and enough of the oldest that all get a turn in time."""
+        """Start a scrape, and return the campaigns whose turn it is.
+
+        They are the new ones, and enough of the oldest that all get a turn in `MOST_AGE_S`.
+        """
         waiting = [name for name, own in self._kept.items() if own.most_gains is not None]
         waiting.sort(key=lambda name: self._kept[name].at_s)
         last_s, self._scraped_s = self._scraped_s, time.monotonic()
@@ -74,9 +80,6 @@ class KeptBeliefs:
         for name, beliefs in zip(changed, found, strict=True):
             kept[name] = _Kept(campaigns[name], beliefs, 0, _most_gains(campaigns[name]))
         self._kept = kept | {name: kept[name]._replace(at_s=self._scraped_s) for name in due}
-        self.age_s = self._scraped_s - min(
-            (e.at_s for e in self._kept.values()), default=self._scraped_s
-        )
 
 
 def _differs(kept: _Kept, counts: Counts) -> bool:

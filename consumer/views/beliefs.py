@@ -12,7 +12,7 @@ from consumer.policies.worth import Worth
 from consumer.views.audience import chooses_by_context, traffic_shares
 from consumer.views.counts import Counts
 
-_INTERVALS_AT_ONCE = 250
+_INTERVALS_AT_ONCE = 150
 """Keeps the tables in the processor's cache."""
 
 
