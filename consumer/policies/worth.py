@@ -214,21 +214,28 @@ class PerClick:
         """Set the factors of a draw's mean and of its variance.
 
         Pending clicks will settle doubt without more traffic, so they count as if they had. An
-        untried ad is drawn from the plain prior, so that it cannot take all while clicks lag.
+        untried ad is drawn from the plain prior, so that it cannot take all while clicks lag. It is
+        raised only as far as the campaign's clicks are on average, which keeps it level with them.
         """
         clicks, (rate, _), doubt = sales.due + pending, self._rate, self._sold.doubt
         settled = doubt / (1 + _SETTLED * doubt * pending * rate / (1 + self._sizes.noise))
         so_far = total(clicks * rate)
         ahead = so_far + _CLICKS_AHEAD * pooled_rate(sales)
         tried = clicks / (clicks + _TRIED_CLICKS)
-        self._bonus = np.exp(tried * _log_bonus(settled, so_far, ahead))
+        self._bonus = _as_tried(_log_bonus(settled, so_far, ahead), tried, clicks)
         self._variance = 1 - tried * (1 - _VARIANCE * settled / doubt)
 
         expected = clicks * self.prior[0] / self.prior[1] * self.trials
         retrial = np.clip(_RETRIAL_ORDERS * self._sizes.flukes / (clicks * rate + 1) - 1, 0, 1)
-        trial = _trial_lift(expected, so_far, ahead)
-        self._lift = np.maximum(trial**tried, _MOST_LIFTED**retrial)
+        trial = _as_tried(np.log(_trial_lift(expected, so_far, ahead)), tried, clicks)
+        self._lift = np.maximum(trial, _MOST_LIFTED**retrial)
         self.suspects = sales.suspects | (retrial > 0)
+
+
+def _as_tried(logs: FloatArray, tried: FloatArray, clicks: FloatArray) -> FloatArray:
+    """Return each ad's factor: its own as far as it is tried, and otherwise the average click's."""
+    usual = total(clicks * logs) / (total(clicks) + _TRIED_CLICKS)
+    return np.asarray(np.exp(usual + tried * (logs - usual)))
 
 
 def _log_bonus(doubt: FloatArray, so_far: FloatArray, ahead: FloatArray) -> FloatArray:

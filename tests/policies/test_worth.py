@@ -80,6 +80,23 @@ def test_clicks_lead_until_orders_come():
 
 
 @pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+@pytest.mark.parametrize("goal", ["conversions", "value"])
+@pytest.mark.parametrize(("sold", "pending"), [(0, 0.9), (0, 0), (3, 0.5)])
+def test_an_ad_with_no_click_yet_is_explored_as_under_clicks_and_for_longer(
+    policy, goal, sold, pending
+):
+    def over_clicks(shown):
+        counts = np.array([[5000, 5000, shown], [100, 90, 0]], float)
+        values = [orders(sold), orders(sold, seed=1), []]
+        found = shares(*counts, values, pending=pending, goal=goal, policy=policy)
+        return found[2] / Odds(Rules(policy), *counts).shares(np.arange(3))[2]
+
+    assert over_clicks(0) == pytest.approx(1, abs=0.25)
+    assert over_clicks(50) > 0.5
+    assert over_clicks(200) > 1
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
 def test_an_ad_that_earns_only_by_orders_competes_with_one_that_only_has_a_price(policy):
     def share(clicks, values):
         counts = [500_000, 50 * clicks], [10_000, clicks], [[], values]
