@@ -62,7 +62,9 @@ def drift_variance(found: Segments, arrived: FloatArray, spans: Spans) -> FloatA
         np.outer([1, _SHARE_DRIFT], _VARIANCES),
         spans.gaps,
     )
-    posterior = (of_rates @ _prior()) * of_shares
+    # Two ads' shares mirror each other, so their likelihood holds the same evidence twice.
+    is_pair = np.count_nonzero(found.largest[0].any(axis=2), axis=1) == 2
+    posterior = (of_rates @ _prior()) * np.where(is_pair[:, None], np.sqrt(of_shares), of_shares)
     posterior /= posterior.sum(axis=1, keepdims=True)
     deviation = posterior @ np.sqrt(_VARIANCES) * (posterior[:, 0] < _SURE)
     return np.asarray(_UNDERSTATED * deviation**2)

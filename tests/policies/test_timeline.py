@@ -272,6 +272,17 @@ def test_drift_of_the_ads_that_are_shown_discounts_one_that_is_not(seed):
     assert kept_of_stale_ad([0.02, 0.02, 0.015], seed) > 0.9
 
 
+@pytest.mark.parametrize(("z", "is_drift"), [(2.7, False), (3.5, False), (4, True)])
+def test_a_reversal_between_two_ads_counts_once(z, is_drift):
+    starts_s = period_starts_s(NOW - 20 * DAY, NOW)
+    shown = np.tile(np.diff(starts_s, append=NOW) * 1000 / HOUR, (2, 1))
+    due, late = 0.02 * shown, starts_s >= NOW - 10 * DAY
+    step = z * np.sqrt(2 / due[0, late].sum() + 2 / due[0, ~late].sum())
+    clicks = due * np.exp(np.outer([1, -1], np.where(late, step, -step) / 4))
+    weights = weigh(Timeline(starts_s, shown, clicks, np.zeros(DELAY_BUCKETS), 0, NOW))
+    assert (weights.clicks[:, 0] < 0.9).tolist() == [is_drift] * 2
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_leader_in_steady_decline_is_checked_only_if_it_also_collapses(seed):
     def is_suspect(left):
