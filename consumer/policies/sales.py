@@ -31,7 +31,7 @@ class Sales(NamedTuple):
     pending: FloatArray
     """Clicks whose orders are still to come."""
     orders: FloatArray
-    suspects: NDArray[np.bool_]
+    doubted: FloatArray
     """As in the timeline's `Weights`."""
     sized: FloatArray
     """Orders by [..., ad, bucket of size], from the smallest, as is their `value`."""
@@ -78,7 +78,7 @@ def weighed_sales(
         np.vecdot(clicks, weights.impressions),
         np.vecdot(clicks, ((1 - weights.arrived) * left)[..., None, :]),
         np.vecdot(timeline.clicks, weights.clicks),
-        weights.suspects,
+        weights.doubted,
         sized,
         value,
     ), weights

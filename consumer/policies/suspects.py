@@ -42,9 +42,10 @@ _TINY = 1e-9
 
 def find_suspects(
     exposure: FloatArray, clicks: FloatArray, ages_s: FloatArray, found: Segments
-) -> tuple[Mask, Mask]:
-    """Mark the leaders that have fallen, and those too little compared with a close rival.
+) -> tuple[Mask, FloatArray]:
+    """Mark the leaders that have fallen, and return the share of each ad's rate that is in doubt.
 
+    That is 0 but for those leaders, and for those too little compared with a close rival.
     Here a silent period's rewards count as due.
     """
     fit, by_ad = found.fit, clicks.sum(axis=2)
@@ -58,7 +59,8 @@ def find_suspects(
     close = (np.log(rate / fit.rates) < _CLOSE * np.sqrt(fit.doubt)) & (by_ad > _RIVAL_CLICKS)
     close[leader] = False
     paired = np.vecdot(own[0], 1 - own[0] / (everyone[0] + _TINY))
-    unpaired = (close & (fit.doubt > _LEAST_DOUBT)).any(axis=1) & (paired < _PAIRED_CLICKS)
+    doubt = (fit.doubt * (close & (fit.doubt > _LEAST_DOUBT))).max(axis=1)
+    unpaired = -np.expm1(-_CLOSE * np.sqrt(doubt)) * (paired < _PAIRED_CLICKS)
 
     rivals = fit.rates * (1 + 1 / np.sqrt(by_ad + 4)) / rate
     rivals[leader] = 0
@@ -67,9 +69,9 @@ def find_suspects(
     decline = _decline(due, seen, ages_s)
     own[0] *= decline
     everyone[0] *= decline
-    fallen = _fallen(own * recent, everyone, found.since[leader], rivals.max(axis=1))
+    fall = _fall(own * recent, everyone, found.since[leader], rivals.max(axis=1))
     is_leader = np.arange(by_ad.shape[1]) == leader[1][:, None]
-    return is_leader & fallen[:, None], is_leader & unpaired[:, None]
+    return is_leader & (fall > 0)[:, None], is_leader * np.maximum(fall, unpaired)[:, None]
 
 
 def _decline(due: FloatArray, seen: FloatArray, ages_s: FloatArray) -> FloatArray:
@@ -84,9 +86,14 @@ def _decline(due: FloatArray, seen: FloatArray, ages_s: FloatArray) -> FloatArra
     return decline
 
 
-def _fallen(own: FloatArray, everyone: FloatArray, since: np.ndarray, rival: FloatArray) -> Mask:
-    """Whether the leader's rate has dropped below `rival`, a share of it, with no known cause."""
-    fallen, periods = np.zeros(len(since), bool), np.arange(own.shape[2])
+def _fall(
+    own: FloatArray, everyone: FloatArray, since: np.ndarray, rival: FloatArray
+) -> FloatArray:
+    """Return the share of its rate that the leader has lost with no known cause.
+
+    It is 0 unless the rate has dropped below `rival`, which is a share of it too.
+    """
+    fall, periods = np.zeros(len(since)), np.arange(own.shape[2])
     others = (everyone - own) * (own[0] > everyone[0] / 4)
     # Look twice, so that a fall that all ads shared does not hide a later one.
     for _ in range(2):
@@ -99,8 +106,9 @@ def _fallen(own: FloatArray, everyone: FloatArray, since: np.ndarray, rival: Flo
         after = periods >= since[:, None]
         left, unexplained = _check(own, others, after)
         usual = np.exp(_USUAL * _spread(*everyone * ~after))
-        fallen |= fell & unexplained & (left * usual < rival)
-    return fallen
+        fallen = fell & unexplained & (left * usual < rival)
+        fall = np.maximum(fall, fallen * np.maximum(1 - left, _TINY))
+    return fall
 
 
 def _check(own: FloatArray, others: FloatArray, after: Mask) -> tuple[FloatArray, Mask]:

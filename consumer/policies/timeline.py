@@ -81,8 +81,13 @@ class Weights(NamedTuple):
     """By [..., period]: the share arrived times its level, before anything is forgotten."""
     changed_s: FloatArray
     """By [..., ad]: when its rate changed, if that is sure enough to tell the user; or NaN."""
-    suspects: Mask
-    """By [..., ad]: its lead rests on the level, which only traffic to other ads can check."""
+    doubted: FloatArray
+    """By [..., ad]: the share of a leader's rate that only traffic to other ads can confirm."""
+
+    @property
+    def suspects(self) -> Mask:
+        """By [..., ad]: its lead rests on that share."""
+        return self.doubted > 0
 
 
 def period_starts_s(first_s: float, now_s: float) -> NDArray[np.int64]:
@@ -107,7 +112,7 @@ def weigh(timeline: Timeline) -> Weights:
         ones, by_ad = np.ones(timeline.clicks.shape), np.ones((*runs, ads))
         by_period = np.ones((*runs, periods))
         return Weights(
-            ones, ones, by_ad, by_period, by_period == 0, by_period, by_ad * np.nan, by_ad == 0
+            ones, ones, by_ad, by_period, by_period == 0, by_period, by_ad * np.nan, by_ad * 0
         )
     by_run = timeline._replace(
         impressions=timeline.impressions.reshape(-1, ads, periods),
@@ -127,7 +132,7 @@ def _weigh_runs(timeline: Timeline) -> Weights:
     exposure, clicks = due * heard[:, None], timeline.clicks * heard[:, None]
 
     found = segment(exposure, clicks, calendar_of(starts_s, timeline.now_s))
-    fallen, unpaired = find_suspects(due, clicks, ages_s, found)
+    fallen, doubted = find_suspects(due, clicks, ages_s, found)
     checking = np.asarray(fallen.any(axis=1))
     kept = remembered(found, exposure, clicks, by_delay, ages_s, checking) * heard[:, None]
     scale = by_delay * heard * _against_today(found.fit.levels, exposure.sum(axis=1), starts_s)
@@ -140,7 +145,7 @@ def _weigh_runs(timeline: Timeline) -> Weights:
         silent=silent,
         exposure=scale,
         changed_s=np.where(found.told, starts_s[_next_shown(timeline, found.told)], np.nan),
-        suspects=fallen | unpaired,
+        doubted=doubted,
     )
 
 

@@ -11,6 +11,7 @@ import copy
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumer.campaigns import Goal
 from consumer.policies.beta import FloatArray, Shapes, interval, total
@@ -151,6 +152,7 @@ class PerClick:
             total((1 - borrowed) * self.prior[0]) + 0.5
         )
         self._explore(sales, sales.pending + awaited * click_rates)
+        self.suspects |= self._may_be_overtaken(sales.doubted, click_rates)
 
     def with_rates(self, shapes: Shapes) -> Self:
         """Return the same with other Betas of orders for each trial, such as some contexts'."""
@@ -229,7 +231,14 @@ class PerClick:
         retrial = np.clip(_RETRIAL_ORDERS * self._sizes.flukes / (clicks * rate + 1) - 1, 0, 1)
         trial = _as_tried(np.log(_trial_lift(expected, so_far, ahead)), tried, clicks)
         self._lift = np.maximum(trial, _MOST_LIFTED**retrial)
-        self.suspects = sales.suspects | (retrial > 0)
+        self.suspects = retrial > 0
+
+    def _may_be_overtaken(self, doubted: FloatArray, click_rates: FloatArray) -> NDArray[np.bool_]:
+        """Mark the leaders that a rival may beat without the `doubted` share of their orders."""
+        (mean, doubt), checked = self._sold, doubted > 0
+        least = click_rates * (self._prices + mean * (1 - doubted))
+        hoped = click_rates * (self._prices + mean * (1 + np.sqrt(doubt)))
+        return np.asarray(checked & (least < (hoped * ~checked).max(axis=-1, keepdims=True)))
 
 
 def _as_tried(logs: FloatArray, tried: FloatArray, clicks: FloatArray) -> FloatArray:

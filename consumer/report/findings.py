@@ -120,8 +120,9 @@ class Findings:
     @property
     def is_leader_in_doubt(self) -> bool:
         """Whether only traffic to the other ads can tell that it is still the best."""
-        checked = self.counts.odds.timing, self.sales
-        return any(each.suspects[self.leader] for each in checked if each)
+        timing, sales = self.counts.odds.timing, self.sales
+        in_clicks = timing and timing.suspects[self.leader]
+        return bool(in_clicks or (sales and sales.doubted[self.leader]))
 
     @property
     def has_leader_changed(self) -> bool:

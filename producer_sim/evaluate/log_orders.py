@@ -40,7 +40,7 @@ class LogOrders:
             self._clicks[:, pairs] * left,
             self._sold[:, :, pairs] * left[..., None],
         )
-        sales = Sales(clicks, 0 * clicks, sized.sum(axis=-1), clicks < 0, sized, value)
+        sales = Sales(clicks, 0 * clicks, sized.sum(axis=-1), 0 * clicks, sized, value)
         return Earnings(goal, prices, sales)
 
     def learn(

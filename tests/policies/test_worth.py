@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from consumer.campaigns import POLICIES, Prior, Rules
 from consumer.policies import Odds
 from consumer.policies.order_sizes import mean_orders
-from consumer.policies.sales import Sales
+from consumer.policies.sales import Sales, Sold, weighed_sales
+from consumer.policies.timeline import DELAY_BUCKETS, Timeline
 from consumer.policies.worth import Earnings
 from producer_sim.evaluate.order_book import sizes_of
 
@@ -30,7 +31,7 @@ def odds_of(impressions, clicks, values=None, prices=0.0, pending=0.0, goal="val
     if values is not None:
         sized, value = by_size(values)
         waiting = clicks * pending
-        sales = Sales(clicks - waiting, waiting, sized.sum(axis=1), clicks < 0, sized, value)
+        sales = Sales(clicks - waiting, waiting, sized.sum(axis=1), 0 * clicks, sized, value)
     earnings = Earnings(goal, prices + 0 * clicks, sales)
     rules = Rules(**{"policy": "adaptive", **rules}, goal=goal)
     return Odds(rules, impressions, clicks, earnings=earnings)
@@ -154,6 +155,29 @@ def test_an_ad_is_not_blamed_for_orders_that_are_still_to_come():
     counts = [100_000, 25_000], [2000, 800], [orders(80), []]
     assert shares(*counts)[1] < 0.001
     assert shares(*counts, pending=np.array([0, 1]))[1] > 0.5
+
+
+@pytest.mark.parametrize("policy", ["adaptive", "thompson"])
+@pytest.mark.parametrize(
+    ("mean_order", "rival_price", "left", "share"),
+    [(1300, 0, 0.5, 1), (1300, 0, 0.01, 0.5), (80, 0, 0.5, 0.5), (1300, 35, 0.5, 0.5)],
+)
+def test_a_leader_whose_orders_fall_is_checked_only_if_it_may_be_worth_less_than_a_rival(
+    policy, mean_order, rival_price, left, share
+):
+    """Both sell on 4% of clicks until the last of 20 days. The rival's orders are 50."""
+    day, days = 86_400, np.arange(20)
+    clicks = np.array([5000.0 + 0 * days, 5000 * (days < 2)])
+    counts = 0.04 * clicks
+    counts[0, -1] *= left
+    place = np.flatnonzero(counts)
+    each = np.where(place < len(days), float(mean_order), 50)
+    sold = Sold(place, sizes_of(each), counts.take(place), counts.take(place) * each)
+    past = Timeline(days * day, clicks, counts, np.zeros(DELAY_BUCKETS), 0, 20 * day)
+    earnings = Earnings("value", np.array([0, rival_price]), weighed_sales(past, sold, 1.0)[0])
+    clicked = clicks.sum(axis=1)
+    odds = Odds(Rules(policy, goal="value"), 50 * clicked, clicked, earnings=earnings)
+    assert odds.shares(np.arange(2))[0] == pytest.approx(share, abs=0.01)
 
 
 def test_a_click_may_bring_many_orders():
