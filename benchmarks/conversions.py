@@ -9,7 +9,8 @@ from consumer import limits
 from consumer.ingest.audit import claim_layout
 from consumer.ingest.batches import Batcher
 from consumer.ingest.cursor import Cursor
-from consumer.ingest.writer import Receipt, Writer
+from consumer.ingest.receipt import Receipt
+from consumer.ingest.writer import Writer
 from consumer.kafka.source import Run
 from consumer.partitions import Partition, Position
 from consumer.settings import Settings

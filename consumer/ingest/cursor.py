@@ -36,12 +36,12 @@ class Cursor:
     def __init__(self, position: Position) -> None:
         self.position = position
         self.index: TimeIndex | None = None
-        """Of the records from the position on, for as long as the position is within it."""
+        """The times of the backlog ahead. It is dropped once the position leaves that backlog."""
         self.sightings: deque[Sighting] = deque()
         """Those that the position has not reached yet, oldest first."""
 
-    def sight(self, end: int, asked_s: float, answered_s: float, spacing_s: float) -> None:
-        """Note a survey. While the worker lags far, only one is kept for each `spacing_s`."""
+    def add_sighting(self, end: int, asked_s: float, answered_s: float, spacing_s: float) -> None:
+        """While the worker lags far, only one sighting is kept for each `spacing_s`."""
         new, last = Sighting(end, int(asked_s) - _IN_FLIGHT_S, int(answered_s) + 1), self.sightings
         if last and last[-1].end == end:
             last[-1] = last[-1]._replace(after_s=new.after_s)
@@ -55,14 +55,15 @@ class Cursor:
         """Move past `run`."""
         self.move(run.offsets[-1] + 1, _sure_stamp_s(run, -1, now_s), stragglers=stragglers)
 
-    def face(self, run: Run, now_s: int) -> None:
-        """Stay before `run`, which is next, but take in when it arrived."""
+    def advance_watermark_to(self, run: Run, now_s: int) -> None:
+        """Stay before `run`, which is next, but move the watermark up to its arrival."""
         self.move(0, _sure_stamp_s(run, 0, now_s), stragglers=False)
 
     def move(self, offset: int, watermark_s: int = 0, *, stragglers: bool = True) -> None:
-        """Move up to `offset` and `watermark_s`, and take in all that is known about that place.
+        """Move up to `offset` and `watermark_s`. The index or a sighting may raise the watermark.
 
-        Without `stragglers`, rare late records no longer keep their partners in the join.
+        Stragglers are rare late records in a backlog. Without `stragglers` they get no holds, so
+        the ids that they would match may expire first.
         """
         old = self.position
         offset, watermark_s = max(offset, old.offset), max(watermark_s, old.watermark_s)

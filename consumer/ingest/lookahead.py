@@ -16,18 +16,18 @@ from consumer.partitions import OffsetRange, Partition
 
 _SMALL_BACKLOG, _ROOMY_BACKLOG = 50_000, 500_000
 _AMPLE_BYTES = 64 * 1024 * 1024
-"""Four times what the larger of those takes."""
+"""Four times what `_ROOMY_BACKLOG` takes in the join."""
 _LEAST_GAP_S = 30
 
 
 def held_whole(records: int, room_bytes: float) -> bool:
-    """Whether the join simply holds a backlog, so that records which follow it still find it."""
+    """Whether a backlog is small enough to stay in the join whole, and so needs no index."""
     return records <= (_ROOMY_BACKLOG if room_bytes > _AMPLE_BYTES else _SMALL_BACKLOG)
 
 
 def undated_end(cursor: Cursor, offsets: OffsetRange | None, window_s: int) -> int | None:
     """Return where the next records end, if nothing says to within a window when they arrived."""
-    offset, watermark_s = cursor.position[:2]
+    offset, watermark_s = cursor.position.offset, cursor.position.watermark_s
     if not (offsets and cursor.sightings) or cursor.index:
         return None
     end, _, by_s = cursor.sightings[0]
@@ -62,7 +62,7 @@ class Lookahead:
         """Index the partitions that have been read far enough, and return them."""
         finished = [at for at in self.unfinished if reached.get(at, 0) >= self._ends[at]]
         for at in finished:
-            offset, watermark_s = self._cursors[at].position[:2]
-            builder = self.unfinished.pop(at)
-            self._cursors[at].index = builder.build(range(offset, self._ends[at]), watermark_s)
+            cursor, builder = self._cursors[at], self.unfinished.pop(at)
+            offsets = range(cursor.position.offset, self._ends[at])
+            cursor.index = builder.build(offsets, cursor.position.watermark_s)
         return finished

@@ -20,8 +20,8 @@ class Membership:
             self._first_overtaken_s = now_s
         self._last_overtaken_s = now_s
 
-    def doubt(self, now_s: float, *, joined: bool, unread: bool) -> str | None:
-        """Return a reason to rejoin. `unread` says that some partition has no reader."""
+    def reason_to_rejoin(self, now_s: float, *, joined: bool, unread: bool) -> str | None:
+        """`unread` says that some partition has no reader."""
         if joined:
             self._joined_s = now_s
         if unread and now_s > self._opened_s + self._patience_s:

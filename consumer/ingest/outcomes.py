@@ -7,7 +7,7 @@ import numpy as np
 import structlog
 
 from consumer.ingest.batches import Batch
-from consumer.ingest.writer import Receipt
+from consumer.ingest.receipt import Receipt
 from consumer.kafka.dead_letters import DeadLetter
 from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
@@ -55,20 +55,16 @@ def record_zeros(recorder: Recorder, *, conversions: bool) -> None:
 
 
 def record_receipt(recorder: Recorder, receipt: Receipt) -> None:
-    outcomes = receipt.outcomes
-    outcomes["impression", "counted"] = sum(len(each.numbers) for each in receipt.shown)
-    outcomes["click", "counted"] = len(receipt.clicked)
-    outcomes["click", "reset"] = len(receipt.delays_ms) - len(receipt.clicked)
-    recorder.add_by_ad(receipt.shown, receipt.clicked)
-    if orders := receipt.orders:
-        pairs = zip(orders[::3], orders[1::3], strict=True)
-        recorder.add_orders([each for pair in pairs if pair[0] for each in pair])
-        recorder.observe_all(catalogue.CONVERSION_DELAY, np.maximum(orders[2::3], 0.0))
-    for labels, count in outcomes.items():
+    for labels, count in receipt.outcomes.items():
         if count:
             recorder.add(catalogue.EVENTS, count, *labels)
-    if receipt.delays_ms:
-        recorder.observe_all(catalogue.CLICK_DELAY, np.maximum(receipt.delays_ms, 0) / 1000)
+    recorder.add_by_ad(receipt.shown, receipt.clicked)
+    if delays_ms := receipt.click_delays_ms:
+        recorder.observe_all(catalogue.CLICK_DELAY, np.maximum(delays_ms, 0) / 1000)
+    if orders := receipt.orders:
+        recorder.add_orders([each for name, value, _ in orders if name for each in (name, value)])
+        delays_s = [order.delay_s for order in orders]
+        recorder.observe_all(catalogue.CONVERSION_DELAY, np.maximum(delays_s, 0.0))
 
 
 def record_decoding(recorder: Recorder, batch: Batch) -> None:

@@ -16,13 +16,14 @@ SMALL_JOIN = 200_000
 _AMPLE_BYTES = 64 * 1024 * 1024
 """With less room, even a small join is paced. What runs ahead cannot expire, and could fill it."""
 LARGE_JOIN = 4_000_000
-"""Above this many, about 120 MB, a backlog's stragglers no longer keep their partners in it."""
+"""Above this many, about 120 MB, ids are no longer kept for a backlog's rare late records."""
 _FULL_FOR_S = 3.0
 """Redis counts as full for this long after it last refused a batch."""
 _TIGHT_FOR_S = 60.0
 """For this much longer even a small join is paced, or it would fill Redis again."""
 _LEAST_LEAD_S = 10
 _SMALL_CALL, _LARGE_CALL = 200, 2500
+"""Events in one call of the count script."""
 _BEHIND_EVENTS = 5_000
 
 
@@ -65,7 +66,7 @@ class Pressure:
 
     @property
     def crowds(self) -> tuple[bool, bool]:
-        """Whether the clicks that wait take half of their room, and whether the conversions do."""
+        """Whether waiting clicks are past half their limit, and whether waiting conversions are."""
         half = self._waiting_budget // 2
         return self._writer.most_waiting > half, self._writer.most_pending > half
 
@@ -96,13 +97,13 @@ def ahead(
     behind every impression that they could be waiting for, and conversions likewise behind clicks.
     Nothing waits for conversions, as the join expires without them.
     """
-    sales = settings.conversions_only_topics
+    conversions = settings.conversions_only_topics
     behind = {
         partition: position
         for partition, position in positions.items()
         if partition in ranges
         and position.offset < ranges[partition].readable_end
-        and partition.topic not in sales
+        and partition.topic not in conversions
     }
     waiting: set[Partition] = set()
     if crowded:
@@ -117,7 +118,9 @@ def ahead(
     if conversions_crowded:
         earliest_s = min((each.earliest_s for each in behind.values()), default=math.inf)
         waiting |= {
-            at for at in positions if at.topic in sales and positions[at].watermark_s >= earliest_s
+            at
+            for at in positions
+            if at.topic in conversions and positions[at].watermark_s >= earliest_s
         }
     slowest_s = min((behind[at].watermark_s for at in behind.keys() - waiting), default=math.inf)
     limit_s = slowest_s + (0 if full else max(settings.window_s // 4, _LEAST_LEAD_S))

@@ -87,7 +87,7 @@ class Reader:
         spacing_s = self._settings.window_s / _SIGHTINGS_A_WINDOW
         for at, cursor in self.cursors.items():
             if offsets := survey.ranges.get(at):
-                cursor.sight(offsets.end, survey.taken_s, survey.answered_s, spacing_s)
+                cursor.add_sighting(offsets.end, survey.taken_s, survey.answered_s, spacing_s)
                 cursor.move(reached.get(at, 0), stragglers=stragglers)
         if not (stragglers or self._told_of_stragglers):
             self._tell_of_stragglers()

@@ -16,10 +16,11 @@ from consumer.ingest.batches import Batch
 from consumer.ingest.membership import Membership
 from consumer.ingest.outcomes import record_decoding, record_receipt
 from consumer.ingest.reader import Reader
+from consumer.ingest.receipt import Receipt
 from consumer.ingest.refusals import Refusals
 from consumer.ingest.upkeep import Upkeep
 from consumer.ingest.watch import Watch
-from consumer.ingest.writer import FullError, MovedError, Receipt, Writer
+from consumer.ingest.writer import FullError, MovedError, Writer
 from consumer.kafka.dead_letters import DeadLetters
 from consumer.kafka.source import Run, Source
 from consumer.metrics import catalogue
@@ -66,8 +67,8 @@ class Session:
         self._recorder = recorder
         self._pressure = pacing.Pressure(writer, settings)
         self._reader = Reader(settings, source, watch, self._pressure, features)
-        self._others: Positions = {}
-        """Where every partition stood, other workers' too, at the last look."""
+        self._all_positions: Positions = {}
+        """Where every partition stood when last read, other workers' too."""
         self._in_flight: Batch | None = None
         self._survey: Survey | None = None
         self._positions_due = False
@@ -84,7 +85,7 @@ class Session:
         membership = Membership(stalls.patience_s, time.monotonic())
         while not stop.is_set():
             unread = "no_reader" in stalls.alarms
-            if cause := membership.doubt(
+            if cause := membership.reason_to_rejoin(
                 time.monotonic(), joined=self._source.joined, unread=unread
             ):
                 log.warning("rejoining the consumer group", cause=cause)
@@ -109,7 +110,7 @@ class Session:
         elif self._reader.looking_ahead:
             if self._reader.look_ahead(runs):
                 self._resume()
-        elif self._reader.should_look_ahead(runs, self._others):
+        elif self._reader.should_look_ahead(runs, self._all_positions):
             self._finish()
             self._resume()
             self._reader.start_looking_ahead()
@@ -129,11 +130,11 @@ class Session:
 
     def _poll(self) -> list[Run]:
         size = self._writer.batch_size(self._call_size.events)
-        runs = self._reader.poll(self._patience_s(), size)
+        runs = self._reader.poll(self._poll_timeout_s(), size)
         self._call_size.polled(size, sum(len(run.values) for run in runs))
         return runs
 
-    def _patience_s(self) -> float:
+    def _poll_timeout_s(self) -> float:
         if self._in_flight or self._writer.sweeping:
             return 0
         return _PACED_POLL_S if self._reader.paused or self._pressure.full else _IDLE_POLL_S
@@ -146,19 +147,19 @@ class Session:
         3. Metrics and Kafka's committed offsets follow. Nothing depends on them.
         """
         if batch:
-            self._refusals.invalid(batch)
+            self._refusals.invalid(batch)  # Step 1 for this batch.
         staged = batch if batch and self._stage(batch) else None
         earlier, self._in_flight, receipt = self._in_flight, None, Receipt()
         try:
-            if earlier:
+            if earlier:  # Step 2 ends for the batch before.
                 self._writer.settle(receipt, partial(self._refusals.over_limit, earlier))
-            if staged:
+            if staged:  # Step 2 begins for this one.
                 self._writer.send()
                 self._in_flight = staged
         finally:
-            if earlier:
+            if earlier:  # Step 3 for the batch before.
                 record_receipt(self._recorder, receipt)
-            if receipt.overdrawn:
+            if receipt.over_maxmemory:
                 self._note_full()
         if earlier:
             record_decoding(self._recorder, earlier)
@@ -166,6 +167,7 @@ class Session:
             self._commit_offsets()
 
     def _stage(self, batch: Batch) -> bool:
+        """Pack the batch and a step of the sweep. Returns False if there is nothing to send."""
         sweep, full = time.monotonic() >= self._sweep_due_s, self._pressure.full
         if not (batch.positions or self._writer.sweeping or (sweep and full)):
             return False
@@ -180,14 +182,17 @@ class Session:
         self._pressure.refused()
 
     def _make_room(self, refused: Batch | None) -> None:
-        """Go back to before a refused batch, but keep what is known of time, and let ids expire."""
+        """Rewind to before a batch that a full Redis refused, and sweep for a moment.
+
+        The watermarks still move up to the refused records, or no id could expire.
+        """
         self._resume()
         if refused:
             for run in refused.runs:
                 cursor = self._reader.cursors[run.partition]
                 # A run's first stamp dates the position only if no unread record is before it.
                 if cursor.position.offset >= refused.beginnings[run.partition]:
-                    cursor.face(run, int(time.time()))
+                    cursor.advance_watermark_to(run, int(time.time()))
         self._sweep_due_s = 0
         retry_s = time.monotonic() + _FULL_RETRY_S
         while time.monotonic() < retry_s:
@@ -211,7 +216,7 @@ class Session:
     def _follow_survey(self, batch: Batch) -> None:
         """Advance idle partitions. That write also reveals a Redis that went back in time."""
         if (survey := self._watch.latest) is not self._survey:
-            self._survey, self._others, self._positions_due = survey, survey.lowest, True
+            self._survey, self._all_positions, self._positions_due = survey, survey.lowest, True
             self._offsets_due = True
             self._reader.follow_survey(self._source.reached())
         if self._positions_due:
@@ -222,10 +227,10 @@ class Session:
         ahead: set[Partition] = set()
         if (pressure := self._pressure).needs_pacing(self._watch.latest.room_bytes):
             if self._reader.paused and not self._in_flight:
-                self._others = self._writer.stored()
+                self._all_positions = self._writer.stored()
             own, ranges = self._own_positions(), self._watch.latest.ranges
             ahead = pacing.ahead(
-                self._others | own, ranges, self._settings, pressure.full, *pressure.crowds
+                self._all_positions | own, ranges, self._settings, pressure.full, *pressure.crowds
             ).intersection(own)
             self._pace_due_s = time.monotonic() + len(ranges) * _PACE_PERIOD_S_A_PARTITION
         self._reader.pause_only(ahead)
@@ -245,14 +250,14 @@ class Session:
     def _resume(self, assignment: Collection[Partition] | None = None) -> None:
         """Forget what was read, and read on from the stored positions."""
         partitions = set(self._reader.cursors if assignment is None else assignment)
-        self._others = self._writer.reload()
+        self._all_positions = self._writer.reload()
         self._watch.check_layout()
-        if not self._others.keys() >= partitions:
+        if not self._all_positions.keys() >= partitions:
             self._watch.survey()
-            self._others = self._writer.reload()
-        if missing := partitions - self._others.keys():
+            self._all_positions = self._writer.reload()
+        if missing := partitions - self._all_positions.keys():
             raise KafkaUnavailableError(f"Kafka does not describe partition {min(missing)} yet")
-        self._reader.seek({at: self._others[at] for at in partitions})
+        self._reader.seek({at: self._all_positions[at] for at in partitions})
         self._survey, self._positions_due = self._watch.latest, True
         self._pace()
 

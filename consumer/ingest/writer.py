@@ -9,7 +9,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
@@ -19,26 +19,27 @@ from numpy.typing import NDArray
 
 from consumer import limits
 from consumer.ingest.batches import Batch
+from consumer.ingest.receipt import Receipt
 from consumer.ledger.names import campaign_and_ad
 from consumer.redis.link import checked, pack, pack_publish
 from consumer.store import Store
-from consumer.store.count_call import CountCall, windows
-from consumer.store.events import Events, by_part, shard_of
-from consumer.store.known_slots import KnownSlots, Shown
+from consumer.store.count_call import CountCall, CountReply, windows
+from consumer.store.events import Events, shard_of, sorted_by_part
+from consumer.store.known_slots import KnownSlots
 from consumer.store.scripts import Script, script
 from consumer.store.shard import TABLES, Positions, Shard, lowest
 
 _MOST_EVENTS_A_CALL = 3000
-"""What Lua can unpack. Copies of one id all go to one shard, so this bounds a whole batch."""
+"""Lua unpacks under 8,000 values, and an event needs two. All of a batch may go to one shard."""
 
 _KNOWN_SLOTS = 400_000
-"""Over all shards."""
-_PLACE = attrgetter("offset", "watermark_s")
+"""How many slots a writer remembers, over all shards."""
+_PROGRESS = attrgetter("offset", "watermark_s")
 _BUCKETS_A_SWEEP = 250
 _SHORT_CALL, _SHORT_SWEEP = 200, 50
-"""The events and buckets that a Redis gets at a time while it carries requests too."""
+"""Events to count, and buckets to sweep, in one script on a Redis that carries requests too."""
 _SHORTEST_SHARE = 1 / 2
-"""Below this share of those, a script's fixed cost is most of its time."""
+"""Shards on one node divide those sizes, but below this share a script's fixed cost dominates."""
 _BUSY_PERIOD_S = 0.25
 _CROWDED = (
     "the click has no impression yet, and is over the limit of ADLEVER_WAITING_CLICKS such clicks, "
@@ -60,22 +61,6 @@ class MovedError(Exception):
 
 class FullError(Exception):
     """Redis is over its maxmemory."""
-
-
-@dataclass
-class Receipt:
-    """What Redis did, summed over the shards."""
-
-    shown: list[Shown] = field(default_factory=list)
-    clicked: list[bytes] = field(default_factory=list)
-    """For each click that counted, its tally's name with no context."""
-    delays_ms: list[int] = field(default_factory=list)
-    orders: list[Any] = field(default_factory=list)
-    """Flat triples for each new order: a tally name with no context, or none if that was reset; its
-    value, in `orders.UNITS`; and its delay in seconds."""
-    outcomes: Counter[tuple[str, str]] = field(default_factory=Counter)
-    overdrawn: bool = False
-    """Whether a shard was over its maxmemory."""
 
 
 Refuse = Callable[[Events, str, str], None]
@@ -108,11 +93,12 @@ class Writer:
 
     @property
     def most_waiting(self) -> int:
+        """The most clicks that wait for their impression on any shard."""
         return max(shard.waiting for shard in self._shards)
 
     @property
     def most_pending(self) -> int:
-        """Conversions that wait."""
+        """The most conversions that wait for their click on any shard."""
         return max(shard.pending for shard in self._shards)
 
     @property
@@ -136,15 +122,16 @@ class Writer:
     def stage(self, batch: Batch, *, sweep: bool = False, urgent: bool = False) -> None:
         """Get `batch` ready to follow the one in flight, so that Redis need not wait for it.
 
-        A sweep that is under way takes a step too, and `sweep` may start one.
+        A sweep that is under way takes a step too, and `sweep` may start one. It is `urgent` when
+        Redis is full.
         """
-        events, count = by_part(batch.events), len(self._shards)
+        events, count = sorted_by_part(batch.events), len(self._shards)
         owners = shard_of(events, count) if count > 1 else None
         for number, shard in enumerate(self._shards):
             own = events if owners is None else events[owners == number]
-            if len(sales := batch.conversions) and count > 1:
-                sales = sales[shard_of(sales, count) == number]
-            shard.stage(batch, own, sales, sweep or shard.sweeping, urgent)
+            if len(conversions := batch.conversions) and count > 1:
+                conversions = conversions[shard_of(conversions, count) == number]
+            shard.stage(batch, own, conversions, sweep or shard.sweeping, urgent)
 
     def send(self) -> None:
         """Send what is staged. The batch before it must be settled."""
@@ -168,7 +155,9 @@ class Writer:
 
 
 @dataclass
-class _Shipment:
+class _Pipeline:
+    """Commands that are sent together, and which replies to expect."""
+
     commands: bytes = b""
     call: CountCall | None = None
     sweep: bool = False
@@ -183,19 +172,22 @@ class _ShardWriter:
         self.entries = self.waiting = self.pending = 0
         self.sweeping = False
         self.busy = False
+        """Whether its node carries requests, which a long script would hold up."""
         self.share = 1.0
-        """Of what its node gets at a time while it is busy."""
+        """Its share of `_SHORT_CALL` and `_SHORT_SWEEP`."""
         self._busy_due_s = -math.inf
         self._store = store
         self._constants = constants
         self._windows = windows(constants)
         self._known = KnownSlots(_KNOWN_SLOTS // shards)
-        self._staged = self._sent = _Shipment()
+        self._staged = self._sent = _Pipeline()
 
-    def stage(self, batch: Batch, events: Events, sales: Events, sweep: bool, urgent: bool) -> None:
-        staged = self._staged = _Shipment(sweep=sweep)
+    def stage(
+        self, batch: Batch, events: Events, conversions: Events, sweep: bool, urgent: bool
+    ) -> None:
+        staged = self._staged = _Pipeline(sweep=sweep)
         if batch.positions:
-            staged.call = self._call_for(batch, events, sales)
+            staged.call = self._call_for(batch, events, conversions)
             staged.commands = self._packed_call(staged.call)
         if sweep:
             short = self.busy and not urgent
@@ -207,12 +199,12 @@ class _ShardWriter:
             staged.commands = pack_publish(self._store.channels.busy, b"") + staged.commands
 
     def send(self) -> None:
-        self._sent, self._staged = self._staged, _Shipment()
+        self._sent, self._staged = self._staged, _Pipeline()
         if self._sent.commands:
             self.link.send(self._sent.commands)
 
     def settle(self, receipt: Receipt, refuse: Refuse) -> None:
-        sent, self._sent = self._sent, _Shipment()
+        sent, self._sent = self._sent, _Pipeline()
         if sent.asks_if_busy:
             listeners = self.link.next_reply()
             self.busy = type(listeners) is int and listeners > 0
@@ -221,39 +213,29 @@ class _ShardWriter:
             self._settle_sweep(receipt)
         if call := sent.call:
             while not self._accepted(call, reply, refuse):
-                receipt.overdrawn |= call.overdraft
+                receipt.over_maxmemory |= call.over_maxmemory
                 self.link.send(self._packed_call(call))
                 reply = self.link.next_reply()
             self.positions |= call.after
-            self._take_in(call, reply, receipt)
+            counted = CountReply(*reply[1:])
+            self._known.learn(call.lookup, counted.slot_versions, counted.learned_slots)
+            receipt.add(call.lookup, counted)
 
-    def _take_in(self, call: CountCall, reply: list[Any], receipt: Receipt) -> None:
-        _, versions, slots, duplicates, clicked, delays_ms, copies, late, sales = reply
-        self._known.learn(call.lookup, versions, slots)
-        receipt.shown.append(call.lookup.shown(duplicates))
-        receipt.clicked += filter(None, clicked)
-        receipt.delays_ms += delays_ms
-        receipt.outcomes["impression", "duplicate"] += len(duplicates)
-        receipt.outcomes["click", "duplicate"] += copies
-        receipt.outcomes["click", "late"] += late
-        if sales:
-            orders, copies, late = sales
-            reset = orders[::3].count(b"")
-            receipt.orders += orders
-            receipt.outcomes["conversion", "counted"] += len(orders) // 3 - reset
-            receipt.outcomes["conversion", "reset"] += reset
-            receipt.outcomes["conversion", "duplicate"] += copies
-            receipt.outcomes["conversion", "late"] += late
-
-    def _call_for(self, batch: Batch, events: Events, sales: Events) -> CountCall:
+    def _call_for(self, batch: Batch, events: Events, conversions: Events) -> CountCall:
         in_flight = self._sent.call.after if self._sent.call else {}
         before = {at: in_flight.get(at) or self.positions[at] for at in batch.positions}
         # After a crash between shards this one may be ahead, and must skip what it already has.
         offsets = np.array([before[run.partition].offset for run in batch.runs], np.int64)
-        own = _from(offsets, sales) if "conversion_window_ms" in self._constants else None
-        names = batch.names, batch.contexts
-        after = {at: max(to, before[at], key=_PLACE) for at, to in batch.positions.items()}
-        return CountCall(before, after, batch.exact_arrivals, _from(offsets, events), *names, own)
+        conversions_on = "conversion_window_ms" in self._constants
+        return CountCall(
+            before=before,
+            after={at: max(to, before[at], key=_PROGRESS) for at, to in batch.positions.items()},
+            exact_arrivals=batch.exact_arrivals,
+            events=_uncounted(events, offsets),
+            names=batch.names,
+            contexts=batch.contexts,
+            conversions=_uncounted(conversions, offsets) if conversions_on else None,
+        )
 
     def _settle_sweep(self, receipt: Receipt) -> None:
         if _is_error(reply := self.link.next_reply(), "NOSCRIPT"):
@@ -270,8 +252,8 @@ class _ShardWriter:
         if _is_error(reply, "NOSCRIPT"):
             self.link.call("SCRIPT", "LOAD", call.script.source)
             return False
-        if _is_error(reply, "OOM") and not call.overdraft:
-            call.overdraft = True
+        if _is_error(reply, "OOM") and not call.over_maxmemory:
+            call.over_maxmemory = True
             return False
         match checked(reply):
             case [b"moved"]:
@@ -295,10 +277,15 @@ class _ShardWriter:
         return True
 
     def _admit_listed(self, call: CountCall, numbers: list[int], refuse: Refuse) -> None:
+        """Let the listed ones among these new ads past the limits, and refuse the others."""
         unknown_ads = call.lookup.unknown_ads
         ads = {unknown_ads[n - 1]: campaign_and_ad(unknown_ads[n - 1]) for n in numbers}
         campaigns = self._store.catalog.campaigns(list({campaign for campaign, _ in ads.values()}))
-        listed = {n for n, (c, ad) in ads.items() if c in campaigns and ad in campaigns[c].ads}
+        listed = {
+            name
+            for name, (campaign, ad) in ads.items()
+            if campaign in campaigns and ad in campaigns[campaign].ads
+        }
         call.admitted |= listed
         if (unlisted := call.lookup.of_ads(ads.keys() - listed)).any():
             refuse(call.events[unlisted], "too_many_ads", _NO_ROOM)
@@ -312,13 +299,14 @@ class _ShardWriter:
         return pack("EVALSHA", its_script.sha, len(keys), *keys, *args)
 
 
-def _from(offsets: NDArray[np.int64], events: Events) -> Events:
-    """Leave out the events before the offset of their run."""
-    return events if (new := events["offset"] >= offsets[events["source"]]).all() else events[new]
+def _uncounted(events: Events, offsets: NDArray[np.int64]) -> Events:
+    """`offsets` has, for each run, the first offset that the shard has not counted."""
+    new = events["offset"] >= offsets[events["run"]]
+    return events if new.all() else events[new]
 
 
 def _refused(events: Events, numbers: list[int], refuse: Refuse, reason: str, why: str) -> Events:
-    """Return the others. `numbers` count from 1."""
+    """Refuse the events with these numbers, from 1, and return the others."""
     refuse(events[rows := np.array(numbers) - 1], reason, why)
     return np.delete(events, rows)
 

@@ -1,4 +1,4 @@
-"""The connection settings, spelled for each client library."""
+"""The connection settings, as the options of each client library."""
 
 import socket
 import ssl

@@ -97,7 +97,7 @@ class Earlier:
         number_of = {id(each): number for number, each in enumerate(distinct)}
         numbers = np.array([number_of[id(each)] for each in (None, *resets)])[events["name"]]
         shards = np.array([len(each.offsets) if each else 1 for each in distinct])[numbers]
-        keys = numbers << 32 | shard_of(events, shards) << 16 | events["source"]
+        keys = numbers << 32 | shard_of(events, shards) << 16 | events["run"]
         cases, case = np.unique(keys, return_inverse=True)
         ends = [
             self._end(distinct[key >> 32], key >> 16 & 0xFFFF, batch.runs[key & 0xFFFF].partition)

@@ -13,7 +13,8 @@ from consumer.errors import KafkaUnavailableError, RedisUnavailableError
 from consumer.ingest import pacing
 from consumer.ingest.audit import Survey, room_bytes
 from consumer.ingest.reader import READING_AHEAD, Reader
-from consumer.ingest.writer import FullError, Receipt, Writer
+from consumer.ingest.receipt import Receipt
+from consumer.ingest.writer import FullError, Writer
 from consumer.kafka.source import Run, source_type
 from consumer.partitions import Partition
 from consumer.rebuild.earlier import Earlier
@@ -135,9 +136,9 @@ class Recount:
             if self._in_flight:
                 writer.settle(receipt, refuse)
         except FullError:
-            receipt.overdrawn = True
+            receipt.over_maxmemory = True
         self._in_flight = False
-        if receipt.overdrawn:
+        if receipt.over_maxmemory:
             raise RedisUnavailableError(
                 "the rebuild changed nothing, because Redis has no room for a second copy of the "
                 "store; raise its maxmemory"

@@ -1,8 +1,9 @@
 """One shard's part of a batch, as a call of lua/count.lua."""
 
+import math
 import secrets
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -48,12 +49,12 @@ def constants(settings: Settings) -> dict[str, Any]:
 
 
 def windows(constants: dict[str, Any]) -> bytes:
-    """What lua/sweep.lua needs of those.
+    """How long lua/sweep.lua keeps each kind of entry, as JSON.
 
-    A clicked id is kept a click's window longer than a conversion's, as either may come last.
+    A clicked id is kept for both windows together, as its click or its conversion may come last.
     """
     window_s, conversion_ms = constants["window_s"], constants.get("conversion_window_ms")
-    kept_s = window_s - (-conversion_ms // 1000) if conversion_ms else 0
+    kept_s = window_s + math.ceil(conversion_ms / 1000) if conversion_ms else 0
     return msgspec.json.encode(
         {
             "window_s": window_s,
@@ -69,27 +70,45 @@ def new_nonce() -> str:
     return secrets.token_urlsafe(6)
 
 
+class CountReply(NamedTuple):
+    """What lua/count.lua returns after the word `counted`."""
+
+    slot_versions: bytes
+    learned_slots: bytes
+    """Those of the call's unknown tallies, end to end."""
+    duplicate_impressions: list[int]
+    """Their places among the call's events, from 1."""
+    clicked: list[bytes | None]
+    """For each click that was credited, its ad's tally name, or None if that tally was reset."""
+    click_delays_ms: list[int]
+    duplicate_clicks: int
+    late_clicks: int
+    conversions: list[Any]
+    """The new orders, as flat triples; duplicates; and late ones. Empty where they are off."""
+
+
 @dataclass
 class CountCall:
     before: Positions
+    """The script writes nothing unless these are the stored positions."""
     after: Positions
     exact_arrivals: bool
     events: Events
     names: list[bytes]
     contexts: list[bytes]
-    """These two are the batch's, whose other events may go to other shards."""
+    """The whole batch's names and contexts. An event's `name` is its place in them."""
     conversions: Events | None
-    """None where they are off."""
+    """None where conversions are off."""
     admitted: set[bytes] = field(default_factory=set)
     """Names of listed ads, which get a tally whatever the limits."""
-    overdraft: bool = False
+    over_maxmemory: bool = False
     """Whether Redis has already refused the call for being full."""
     lookup: Lookup = field(init=False)
-    """What the last `arguments` were made from."""
+    """The slots that `arguments` last packed. The reply must be read against these."""
 
     @property
     def script(self) -> Script:
-        flags = "allow-oom" if self.overdraft else ""
+        flags = "allow-oom" if self.over_maxmemory else ""
         files = ("shard", "hashing", *_COUNTING) if self.conversions is None else WITH_CONVERSIONS
         return script(*files, "count", flags=flags)
 
@@ -97,10 +116,10 @@ class CountCall:
         lookup = self.lookup = known.look_up(self.names, self.contexts, self.events["name"])
         columns, unknown_lines = packed(self.events, lookup.slots, lookup.unknown)
         arrivals_s, ads = self.events["arrival_s"], lookup.unknown_ads
-        oldest_s, sales = int(arrivals_s.min(initial=2**32 - 1)), (b"", b"")
+        oldest_s, conversions = int(arrivals_s.min(initial=2**32 - 1)), (b"", b"")
         if self.conversions is not None:
             oldest_s = int(self.conversions["arrival_s"].min(initial=oldest_s))
-            sales = packed_conversions(self.events, self.conversions)
+            conversions = packed_conversions(self.events, self.conversions)
         plan = constants | {
             "from": serialise(self.before),
             "to": serialise(self.after),
@@ -110,7 +129,7 @@ class CountCall:
             "unknown_lines": unknown_lines,
             "exact_arrivals": self.exact_arrivals,
             "admitted": [name in self.admitted for name in ads] if self.admitted else [],
-            "overdraft": self.overdraft,
+            "over_maxmemory": self.over_maxmemory,
             "oldest_s": oldest_s,
             "newest_s": int(arrivals_s.max(initial=0)),
         }
@@ -118,7 +137,7 @@ class CountCall:
             msgspec.json.encode(plan),
             *columns,
             SEPARATOR.join(lookup.campaigns()),
-            *sales,
+            *conversions,
             lookup.unknown_ad_places.astype("<u2").tobytes(),
             *lookup.unknown_contexts,
             *ads,

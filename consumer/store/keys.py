@@ -32,9 +32,6 @@ class ShardKeys(NamedTuple):
     def join_part(self, number: int, table: str = "join") -> str:
         return f"{self.prefix}:{table}:{number}"
 
-    def journal_part(self, number: int) -> str:
-        return f"{self.prefix}:journal:{number}"
-
     def book(self, first_slot: int) -> str:
         return f"{self.prefix}:book:{first_slot}"
 

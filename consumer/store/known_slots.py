@@ -21,7 +21,7 @@ _AFTER_ALL = 2**62
 
 
 class _Numbering(dict[bytes, int]):
-    """The empty name is 0."""
+    """Gives each name the next number when it is first looked up. The empty name is 0."""
 
     def __init__(self) -> None:
         self[b""] = 0
@@ -36,8 +36,8 @@ class _Numbering(dict[bytes, int]):
         return list(map(self.names.__getitem__, numbers.tolist()))
 
     def numbers_of(self, names: list[bytes], places: NDArray[np.uint16]) -> Integers:
-        """`places` count from 1, and 0 stands for the empty name."""
-        if len(places) < len(names):
+        """Return the number of the name at each place, from 1. Place 0 is the empty name."""
+        if len(places) < len(names):  # One shard of several needs only some of the names.
             own = map([b"", *names].__getitem__, places.tolist())
             return np.fromiter(map(self.__getitem__, own), np.int64, len(places))
         numbers = np.zeros(len(names) + 1, np.int64)
@@ -50,7 +50,7 @@ class _Ads(_Numbering):
         super().__init__()
         self.campaigns = _Numbering()
         self.campaign_numbers = array("q", [0])
-        """By ad."""
+        """The number of each ad's campaign."""
 
     def __missing__(self, name: bytes) -> int:
         self.campaign_numbers.append(self.campaigns[name.partition(SEPARATOR)[0]])
@@ -58,36 +58,43 @@ class _Ads(_Numbering):
 
 
 class Shown(NamedTuple):
+    """The ads of the impressions that a call counted."""
+
     names: list[bytes]
-    """Of ads, with no context. Batches share this list, which only grows."""
+    """Tally names with no context. Batches share this list, which only grows."""
     numbers: Integers
-    """Each impression's place in it."""
+    """For each impression, the place of its ad in `names`."""
 
 
 @dataclass
 class Lookup:
-    """What was remembered of one call's tallies."""
+    """The slots of one call's events. An unknown tally is one whose slot the script must find."""
 
     version: bytes
     ads: _Ads
+    unknown_ads: list[bytes]
+    """The names of the ads that have an unknown tally."""
+
+    # For each event:
     ad_numbers: Integers
-    slots: Integers
+    """0 for a click."""
     unknown: NDArray[np.bool_]
-    """These three are by event. A click's ad and slot are 0. Where the tally is `unknown`, its slot
-    is its place among the unknown ones, from 1."""
+    slots: Integers
+    """0 for a click. An unknown tally has its place among the unknown ones instead, from 1."""
+
+    # For each unknown tally:
     unknown_keys: Integers
     unknown_contexts: list[bytes]
     unknown_ad_places: Integers
-    """These three are by unknown tally. The last is its place in `unknown_ads`, from 1."""
-    unknown_ads: list[bytes]
+    """The place of its ad in `unknown_ads`, from 1."""
 
     def campaigns(self) -> list[bytes]:
-        """Those that have an impression."""
+        """The campaigns that the call has an impression of."""
         numbers = np.frombuffer(self.ads.campaign_numbers, np.int64)[self.ad_numbers]
         return self.ads.campaigns.names_of(np.flatnonzero(np.bincount(numbers)[1:]) + 1)
 
     def of_ads(self, names: set[bytes]) -> NDArray[np.bool_]:
-        """Mark the impressions of these ads, in any context."""
+        """Which events are impressions of these ads, in any context."""
         return np.isin(self.ad_numbers, [self.ads[name] for name in names])
 
     def shown(self, duplicates: list[int]) -> Shown:
@@ -97,7 +104,10 @@ class Lookup:
 
 
 class KnownSlots:
-    """They hold for as long as the shard's `slot_versions` has their version: see lua/shard.lua."""
+    """A cache of slots, valid while the shard's `slot_versions` has its version: see lua/shard.lua.
+
+    A tally's key is its ad's number and its context's, in one integer. The keys are kept sorted.
+    """
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -111,7 +121,10 @@ class KnownSlots:
     def look_up(
         self, ads: list[bytes], contexts: list[bytes], places: NDArray[np.uint16]
     ) -> Lookup:
-        """`places` has each event's in the lists, from 1, or 0. `contexts` is empty for none."""
+        """`places` has each event's place in both lists, from 1, or 0 for a click.
+
+        `contexts` is empty if no event has one.
+        """
         if max(len(self._keys), len(self._ads), len(self._contexts)) > self._most:
             self._start_afresh()
         ad_numbers = self._ads.numbers_of(ads, places)
@@ -120,21 +133,27 @@ class KnownSlots:
             keys |= self._contexts.numbers_of(contexts, places)
         found = self._keys.searchsorted(keys)
         slots, unknown = self._slots[found], self._keys[found] != keys
-        lacking = its_ads = ad_places = keys[:0]
+        unknown_keys = unknown_ads = ad_places = keys[:0]
         if unknown.any():
-            lacking, among_lacking = np.unique(keys[unknown], return_inverse=True)
-            its_ads, ad_places = np.unique(lacking >> _CONTEXT_BITS, return_inverse=True)
-            slots[unknown] = among_lacking + 1
+            unknown_keys, unknown_places = np.unique(keys[unknown], return_inverse=True)
+            unknown_ads, ad_places = np.unique(unknown_keys >> _CONTEXT_BITS, return_inverse=True)
+            slots[unknown] = unknown_places + 1
         return Lookup(
-            *(self._version, self._ads, ad_numbers, slots, unknown, lacking),
-            self._contexts.names_of(lacking & _CONTEXT_MASK),
-            ad_places + 1,
-            self._ads.names_of(its_ads),
+            version=self._version,
+            ads=self._ads,
+            unknown_ads=self._ads.names_of(unknown_ads),
+            ad_numbers=ad_numbers,
+            unknown=unknown,
+            slots=slots,
+            unknown_keys=unknown_keys,
+            unknown_contexts=self._contexts.names_of(unknown_keys & _CONTEXT_MASK),
+            unknown_ad_places=ad_places + 1,
         )
 
     def learn(self, lookup: Lookup, versions: bytes, slots: bytes) -> None:
         """Take in the script's reply: `slot_versions`, and the slots of the unknown tallies."""
-        # The call vouched only for what was known when it was packed, which was a batch earlier.
+        # The script checked the version that the call was packed with. One more reply has been
+        # learned since, and a reset may have outdated its slots.
         if self._version not in versions:
             self.forget()
         self._version = versions[-NONCE:]

@@ -11,8 +11,9 @@ from consumer.ingest.accept import claim_at_start
 from consumer.ingest.batches import Batcher
 from consumer.ingest.cursor import Cursor
 from consumer.ingest.lookahead import Lookahead
+from consumer.ingest.receipt import Receipt
 from consumer.ingest.time_index import TimeIndexBuilder
-from consumer.ingest.writer import Receipt, Writer
+from consumer.ingest.writer import Writer
 from consumer.kafka.source import Run
 from consumer.ledger.names import ad_and_group, values_in
 from consumer.partitions import Partition, Position
@@ -82,7 +83,7 @@ class Counting:
         """Survey a backlog whose unread records are these runs, and index them."""
         ends = {run.partition: run.offsets[-1] + 1 for run in runs}
         for at, end in ends.items():
-            self.cursors[at].sight(end, now_ms / 1000, now_ms / 1000, 0)
+            self.cursors[at].add_sighting(end, now_ms / 1000, now_ms / 1000, 0)
         builder = partial(TimeIndexBuilder, self.settings.window_s, block_records)
         lookahead = Lookahead(self.cursors, ends, self.batcher, builder)
         lookahead.add(runs)
@@ -122,7 +123,7 @@ class Counting:
         """Have partitions found empty at this time, and sweep."""
         batch = self.batcher.prepare([], {})
         for at in self.cursors if partitions is None else partitions:
-            self.cursors[at].sight(0, ms / 1000, ms / 1000, 0)
+            self.cursors[at].add_sighting(0, ms / 1000, ms / 1000, 0)
             self.cursors[at].move(0)
             batch.positions[at] = self.cursors[at].position
         self._write(batch, sweep=True, urgent=True)

@@ -3,20 +3,23 @@
 import random
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from consumer import limits
 from consumer.campaigns import Campaign, Rules
 from consumer.ingest.outcomes import record_receipt
-from consumer.ingest.writer import Receipt
+from consumer.ingest.receipt import Receipt
 from consumer.ledger.names import tally_name
 from consumer.metrics.recorder import Recorder
 from consumer.records import Record
 from consumer.store import folding, resets
+from consumer.store.events import make_events
 from consumer.store.keys import ShardKeys
 from consumer.store.ledger import Ledger
 from consumer.store.pooling import Pooling, pooling_of
 from consumer.store.scripts import Script
+from consumer.store.shard import BUCKETS_A_PART
 from consumer.views.reader import Reader
 from tests.core.counting import T0, click, impression
 from tests.core.past import later
@@ -266,3 +269,15 @@ def test_exclusions_and_merges_apply_in_every_context(counting, adlever):
     assert counting.counts() == {"a": (9, 0), "b": (1, 0)}
     adlever("campaigns", "exclude", "home", "--until", "2026-12-01", "--ad", "b", "--yes")
     assert shown_by(counting, "device") == dict.fromkeys(DEVICES, 3)
+
+
+def test_the_largest_call_fits_lua_even_with_one_part_and_every_tally_new(counting):
+    counting.set_features("user")
+    size = counting.writer.batch_size(1_000_000)
+    ids = [str(n) for n in range(40 * size)]
+    hashes = make_events(ids, np.zeros(1), np.zeros(1))["hash"].copy().view("<u4")
+    ids = np.flatnonzero(hashes[::4] % 2**17 < BUCKETS_A_PART)[:size].tolist()
+    shown, clicked = counting.settings.topics
+    counting.count(counting.run(shown, visits(ids)))
+    counting.count(counting.run(clicked, list(map(click, ids))))
+    assert list(counting.cells().values()) == [(1, 1)] * size

@@ -7,7 +7,7 @@ import pytest
 
 from consumer.doctor import conversions
 from consumer.ingest.outcomes import record_receipt
-from consumer.ingest.writer import Receipt
+from consumer.ingest.receipt import NewOrder, Receipt
 from consumer.kafka.samples import Sampled
 from consumer.ledger.names import tally_name
 from consumer.metrics.board import Board
@@ -119,8 +119,8 @@ def scraped(board):
 def test_series_are_bounded_and_still_add_up(counting):
     ads, recorder = [f"ad {n}" for n in range(50)], Recorder("ingest")
     sell(counting, [id for ad in ads for id in show(counting, ad, 2, 1)[:1]], 0.1)
-    orders = [each for ad in ads for each in (tally_name("home", ad, ""), 1000, 90)]
-    record_receipt(recorder, Receipt(orders=[*orders, b"", 10**9, 90]))
+    orders = [NewOrder(tally_name("home", ad, ""), 1000, 90) for ad in ads]
+    record_receipt(recorder, Receipt(orders=[*orders, NewOrder(b"", 10**9, 90)]))
     board = Board(counting.store, 10, counting=True, conversions=True)
     board.merge(recorder.take())
     found = {}

@@ -182,7 +182,7 @@ def test_a_read_that_a_rebuild_overtakes_goes_on_in_the_new_shards(counting, mon
 
 def test_a_lost_journal_is_damage_that_a_rebuild_can_name(counting, redis_server):
     counting.impressions([impression(0)])
-    redis_server.client().delete(counting.shards[0].keys.journal_part(0))
+    redis_server.client().delete(f"{counting.shards[0].keys.prefix}:journal:0")
     assert take_snapshot(counting.store, counting.store.layout()).damaged == ["home"]
 
 

@@ -8,7 +8,7 @@ def first_doubt(joined=lambda _: True, overtaken=lambda _: False, unread=False):
     for now_s in range(1, 300):
         if overtaken(now_s):
             membership.overtaken(now_s)
-        if cause := membership.doubt(now_s, joined=joined(now_s), unread=unread):
+        if cause := membership.reason_to_rejoin(now_s, joined=joined(now_s), unread=unread):
             return now_s, cause
     return None
 

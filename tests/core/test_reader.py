@@ -60,7 +60,7 @@ def test_reading_ahead_is_an_excuse_only_while_records_come():
 def test_the_watermark_catches_up_as_soon_as_a_transaction_is_read():
     cursor = Cursor(Position(0, 0, ""))
     for second in range(1000, 1061, 2):
-        cursor.sight(second * 100, second, second, spacing_s=225)
+        cursor.add_sighting(second * 100, second, second, spacing_s=225)
     cursor.move(1060 * 100)
     assert cursor.position.watermark_s == 1058
 

@@ -1,10 +1,10 @@
 -- Deletes every key of a shard.
 
 drop_tables()
-local keys, buckets = { unpack(KEYS) }, tonumber(call('HGET', STATE, 'buckets')) or FIRST_BUCKETS
-for part = 0, (buckets - 1) / PART do keys[#keys + 1] = part_key(part) end
-local journal = call('HMGET', STATE, 'journal_start', 'journal_end')
-local start, stop = tonumber(journal[1]) or 0, tonumber(journal[2]) or 0
+local keys = { unpack(KEYS) }
+local state = read_state({ buckets = FIRST_BUCKETS, journal_start = 0, journal_end = 0 })
+for part = 0, (state.buckets - 1) / PART do keys[#keys + 1] = part_key(part) end
+local start, stop = state.journal_start, state.journal_end
 for entry = start - start % JOURNAL_PART, stop, JOURNAL_PART do
   keys[#keys + 1] = journal_key(entry)
 end

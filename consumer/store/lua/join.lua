@@ -1,12 +1,13 @@
 -- Joins events with the entries in their buckets. Only `store_buckets` writes.
 
--- An event's flags add up. SHARED: another event of the batch may be in the same bucket.
--- UNKNOWN: an impression whose entry has the number of an unknown tally for a slot.
+-- An event's flags are a sum of these.
+--   SHARED   another event of the batch may be in the same bucket
+--   UNKNOWN  an impression whose entry has an unknown tally's number where its slot belongs
 local SHARED, UNKNOWN, CLICK = 1, 2, 4
 local abs = math.abs
 
--- Returns each event's bucket as a field, and the runs of events whose buckets are in one part:
--- the key of each, and its last event. Events come sorted so that the runs are few.
+-- Returns the hash field of each event's bucket. Events come sorted into runs that share a part of
+-- the join, so it also returns each run's key, and the number of each run's last event.
 local function locate(bucket_hashes, buckets)
   local level, fields, keys, ends = level_of(buckets), {}, {}, {}
   local span, runs, low, high = level * 2, 0, 0, 0
@@ -26,16 +27,16 @@ end
 
 local function is_clicked(slot) return string.byte(slot, SLOT) >= 128 end
 
--- Returns where the next entry with this fingerprint starts after `at`, and its slot, ts and arrival.
-local function seek(bucket, fingerprint, at)
+-- Finds the next entry with this fingerprint after `at`. Returns its start, slot, ts and arrival.
+local function find_entry(bucket, fingerprint, at)
   repeat at = find(bucket, fingerprint, at + 1, true) until not at or at % ENTRY == 1
   if at then
     return at, sub(bucket, at + SLOT_AT, at + ENTRY - 1), peek(TIMES, bucket, at + TIMES_AT)
   end
 end
 
--- Returns the slot that the impression's entry has from now on.
-local function credit(joined, number, slot, ts_ms, arrival_s, click_ts_ms, click_arrival_s)
+-- Notes that an impression has earned its click. Returns its slot with CLICKED added.
+local function credit_click(joined, number, slot, ts_ms, arrival_s, click_ts_ms, click_arrival_s)
   local n, delay_ms = #joined.delays_ms + 1, click_ts_ms - ts_ms
   joined.clicked_slots[n], joined.delays_ms[n] = slot, delay_ms
   joined.clicked_seconds[n] = math.max(0, math.min(math.floor(ts_ms / 1000), arrival_s))
@@ -43,49 +44,53 @@ local function credit(joined, number, slot, ts_ms, arrival_s, click_ts_ms, click
   joined.waits_s[n] = math.max(0, math.floor(delay_ms / 1000), click_arrival_s - arrival_s)
   if joined.clicked then
     joined.clicked[n] = {
-      event = number, ts_ms = ts_ms, arrival_s = arrival_s, clicked_s = click_arrival_s, slot = slot,
+      event = number, slot = slot,
+      ts_ms = ts_ms, arrival_s = arrival_s, clicked_s = click_arrival_s,
     }
   end
   return pack('<I3', peek('<I3', slot) + CLICKED)
 end
 
+-- Puts the real slot in the entry of an UNKNOWN impression.
 local function with_slot(joined, entry)
   return sub(entry, 1, SLOT_AT) .. joined.slot_of(peek('<I3', entry, SLOT_AT + 1))
 end
 
 -- For an impression whose id is in the bucket already. Returns the bucket with the impression in
 -- it, or nothing if it is a duplicate.
-local function meet_impression(joined, bucket, fingerprint, entry, flags, number)
+local function join_impression(joined, bucket, fingerprint, entry, flags, number)
   local plan, state, clicks = joined.plan, joined.state, {}
   local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
-  local at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, 0)
+  local at, its_slot, its_ts_ms, its_arrival_s = find_entry(bucket, fingerprint, 0)
   while at do
     if its_slot == WAITING then
       if abs(its_ts_ms - ts_ms) <= plan.window_ms then
-        clicks[#clicks + 1] = { at, its_ts_ms, its_arrival_s }
+        clicks[#clicks + 1] = { at = at, ts_ms = its_ts_ms, arrival_s = its_arrival_s }
       end
     elseif not plan.exact_arrivals or abs(its_arrival_s - arrival_s) <= plan.window_s then
       return nil
     end
-    at, its_slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, at)
+    at, its_slot, its_ts_ms, its_arrival_s = find_entry(bucket, fingerprint, at)
   end
   if flags >= UNKNOWN then entry = with_slot(joined, entry) end
   if #clicks == 0 then return bucket .. entry end
+  -- The first click that waited is credited, and the others are its duplicates.
   for n = #clicks, 1, -1 do
-    bucket = sub(bucket, 1, clicks[n][1] - 1) .. sub(bucket, clicks[n][1] + ENTRY)
+    bucket = sub(bucket, 1, clicks[n].at - 1) .. sub(bucket, clicks[n].at + ENTRY)
   end
   state.entries, state.waiting = state.entries - #clicks, state.waiting - #clicks
   joined.duplicate_clicks = joined.duplicate_clicks + #clicks - 1
-  local slot = credit(joined, number, sub(entry, -SLOT), ts_ms, arrival_s, unpack(clicks[1], 2))
+  local slot = credit_click(
+    joined, number, sub(entry, -SLOT), ts_ms, arrival_s, clicks[1].ts_ms, clicks[1].arrival_s)
   return bucket .. sub(entry, 1, SLOT_AT) .. slot
 end
 
 -- Returns the bucket with the click credited or waiting, or nothing if it leaves no trace.
-local function meet_click(joined, bucket, fingerprint, entry, number)
+local function join_click(joined, bucket, fingerprint, entry, number)
   local plan, state = joined.plan, joined.state
   local ts_ms, arrival_s = peek(TIMES, entry, TIMES_AT + 1)
   local duplicate, late, others = false, false, 0
-  local at, slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, 0)
+  local at, slot, its_ts_ms, its_arrival_s = find_entry(bucket, fingerprint, 0)
   while at do
     if slot == WAITING then
       others = others + 1
@@ -96,10 +101,10 @@ local function meet_click(joined, bucket, fingerprint, entry, number)
     elseif is_clicked(slot) then
       duplicate = true
     else
-      slot = credit(joined, number, slot, its_ts_ms, its_arrival_s, ts_ms, arrival_s)
+      slot = credit_click(joined, number, slot, its_ts_ms, its_arrival_s, ts_ms, arrival_s)
       return sub(bucket, 1, at + SLOT_AT - 1) .. slot .. sub(bucket, at + ENTRY)
     end
-    at, slot, its_ts_ms, its_arrival_s = seek(bucket, fingerprint, at)
+    at, slot, its_ts_ms, its_arrival_s = find_entry(bucket, fingerprint, at)
   end
   if duplicate then
     joined.duplicate_clicks = joined.duplicate_clicks + 1
@@ -118,6 +123,8 @@ end
 local function join(plan, state, events, slot_of)
   local fingerprints, entries, all_flags = events.fingerprints, events.entries, events.flags
   local fields, keys, ends = locate(events.bucket_hashes, state.buckets)
+  -- `buckets` collects the `size` arguments for HSET, and `sizes` says where each run ends in it.
+  -- `latest` has the SHARED buckets as earlier events of this batch left them.
   local latest, buckets, size, sizes, duplicates = {}, {}, 0, { [0] = 0 }, {}
   local joined = {
     plan = plan, state = state, slot_of = slot_of, keys = keys, buckets = buckets, sizes = sizes,
@@ -134,9 +141,9 @@ local function join(plan, state, events, slot_of)
       local sharing = flags > 0 and flags % 2 == SHARED
       local bucket = sharing and latest[field] or found[i - before] or ''
       if flags >= CLICK then
-        bucket = meet_click(joined, bucket, fingerprint, entries[i], i)
+        bucket = join_click(joined, bucket, fingerprint, entries[i], i)
       elseif find(bucket, fingerprint, 1, true) then
-        bucket = meet_impression(joined, bucket, fingerprint, entries[i], flags, i)
+        bucket = join_impression(joined, bucket, fingerprint, entries[i], flags, i)
         if not bucket then duplicates[#duplicates + 1] = i end
       elseif flags >= UNKNOWN then
         bucket = bucket .. with_slot(joined, entries[i])

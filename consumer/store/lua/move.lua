@@ -7,8 +7,8 @@
 
 local OLD_JOIN = KEYS[10]
 
-local stored = call('HMGET', STATE, 'entries', 'waiting')
-local entries, waiting, moved = tonumber(stored[1]) or 0, tonumber(stored[2]) or 0, false
+local state = read_state({ entries = 0, waiting = 0 })
+local entries, waiting, moved = state.entries, state.waiting, false
 for i = 1, #ARGV, 3 do
   local field, bucket = ARGV[i], ARGV[i + 1]
   if call('HDEL', OLD_JOIN, field) == 1 then

@@ -24,7 +24,9 @@ local HEADS = KEYS[8]
 -- makes it safe to use keys that are not declared. Their names are this one's, and then a suffix.
 local PREFIX = KEYS[9]
 
-local call, sub, find, pack, peek = redis.call, string.sub, string.find, struct.pack, struct.unpack
+local call, sub, find = redis.call, string.sub, string.find
+-- `unpack` is taken by Lua's own, which spreads an array.
+local pack, peek = struct.pack, struct.unpack
 
 -- Hash: bucket number -> entries, end to end. The join grows one bucket at a time (linear hashing),
 -- and each part holds PART buckets. A `name` is that of another such table: see tables.lua.
@@ -57,8 +59,8 @@ end
 -- Hash: a digest of a cell -> its slot. An open set's first slot names the key.
 local function cells_key(slot) return string.format('%s:cells:%d', PREFIX, (peek('<I3', slot))) end
 
--- An entry is 20 bytes: a fingerprint (7 more bytes of the id's hash, after the 2 that its bucket
--- implies), its times (ts in ms, arrival in s), and a slot.
+-- An entry of the join is 20 bytes: a fingerprint (the 7 bytes of the id's hash after the 2 that
+-- its bucket implies), its times (ts in ms, arrival in s), and a slot. Each _AT is a byte offset.
 local ENTRY, TIMES_AT, ARRIVAL_AT, SLOT_AT, SLOT = 20, 7, 13, 17, 3
 local TIMES = '<i6I4'
 -- A click that was read before its impression has the slot WAITING. An impression that has its
@@ -73,7 +75,8 @@ local CLOSING, CLOSING_SIZE = '<i6Bc3', 10
 -- A nonce is random, so it differs even from one that a Redis which went back in time has lost.
 local NONCE, RESET = 8, '\254'
 -- The state's `slot_versions` has the nonces of this many of the last calls that made tallies, and
--- is deleted when any are closed. So while a nonce is in it, every slot known by then is still right.
+-- is deleted when a tally is closed. While a call's nonce is in it, a writer can trust every slot
+-- that it had learned by that call.
 local SLOT_VERSIONS = 64
 
 -- Cuts bytes into an array of up to 7,000 values of one struct format.
@@ -84,6 +87,7 @@ local function cut(bytes, format, size)
   return values
 end
 
+-- Lua's `unpack` fails at about 8,000 values.
 local MOST_UNPACKED = 7000
 
 local function get_all(key, fields)
@@ -113,6 +117,17 @@ local function set_all(key, values)
   end
   call_in_pieces('HSET', key, set)
   call_in_pieces('HDEL', key, empty)
+end
+
+-- Returns the fields of the state that `defaults` names. Each has the type of its default.
+local function read_state(defaults)
+  local fields, state = {}, {}
+  for field in pairs(defaults) do fields[#fields + 1] = field end
+  for i, value in ipairs(get_all(STATE, fields)) do
+    local default = defaults[fields[i]]
+    state[fields[i]] = value and (type(default) == 'number' and tonumber(value) or value) or default
+  end
+  return state
 end
 
 -- Returns the nonce of the journal's entry before this number, or nothing if it is not there.
@@ -146,7 +161,7 @@ local function add_closed_set(campaign, closed_ms, undated, members)
   call('HSET', CLOSINGS, campaign, (call('HGET', CLOSINGS, campaign) or '') .. closing)
 end
 
--- Ends all that writers remember of slots, and that readers assume of heads.
+-- Invalidates the slots that writers have cached, and the heads that readers have.
 local function forget_versions() call('HDEL', STATE, 'slot_versions', 'heads_version') end
 
 -- Returns the first slots of the pages in a value of CELL_SETS.

@@ -2,13 +2,14 @@
 -- one step of a pass over the tables of conversions. Lag and downtime expire nothing.
 --
 -- ARGV[1]  the windows, in JSON: see consumer/store/count_call.py
--- ARGV[2]  1 if a new pass is worth making for a second of time that comes free, else 0
+-- ARGV[2]  1 if Redis is full, so that a pass starts as soon as anything can expire; else 0
 -- ARGV[3]  buckets a step
 --
 -- Returns 1 if a pass goes on; entries, waiting clicks, and waiting clicks dropped; and then
 -- waiting conversions, and those dropped.
 
 local windows, urgent, step = cjson.decode(ARGV[1]), ARGV[2] == '1', tonumber(ARGV[3])
+-- How many passes to make in the time of one window.
 local JOIN_PASSES, CONVERSION_PASSES = 8, 16
 
 -- Returns the arrival before which entries have expired, and the spans of ts whose entries
@@ -56,7 +57,7 @@ local function sweep_page(key, page, size, horizon_s, holds)
   return dropped, unmatched
 end
 
--- Returns the time up to which entries are free to go, less what is held.
+-- Returns the horizon less the length of the holds before it. This rises as more can expire.
 local function free_s(horizon_s, holds)
   local free = horizon_s
   for _, hold in ipairs(holds) do
@@ -65,6 +66,7 @@ local function free_s(horizon_s, holds)
   return free
 end
 
+-- How far `free_s` must move before another pass is worth making.
 local function stride_s(window_s, passes)
   return urgent and 1 or math.max(1, math.floor(window_s / passes))
 end
@@ -87,20 +89,21 @@ end
 local function sweep_join()
   local window_s = windows.window_s
   local horizon_s, holds = expiry(window_s, watermark_and_holds(windows.conversions_only))
-  local stored = call('HMGET', STATE,
-    'sweep_part', 'sweep_cursor', 'swept_s', 'entries', 'waiting', 'buckets', 'oldest_s')
-  local place = { part = tonumber(stored[1]) or 0, cursor = stored[2] or '0' }
-  local swept_s = tonumber(stored[3]) or 0
-  local entries, waiting = tonumber(stored[4]) or 0, tonumber(stored[5]) or 0
+  local state = read_state({
+    sweep_part = 0, sweep_cursor = '0', swept_s = 0,
+    entries = 0, waiting = 0, buckets = FIRST_BUCKETS, oldest_s = 0,
+  })
+  local place = { part = state.sweep_part, cursor = state.sweep_cursor }
+  local swept_s, entries, waiting = state.swept_s, state.entries, state.waiting
   if place.part == 0 and place.cursor == '0' then
     local free = free_s(horizon_s, holds)
-    local has_expired = entries > 0 and (tonumber(stored[7]) or 0) < horizon_s
+    local has_expired = entries > 0 and state.oldest_s < horizon_s
     if not has_expired or math.abs(free - swept_s) < stride_s(window_s, JOIN_PASSES) then
       return false, entries, waiting, 0
     end
     swept_s = free
   end
-  local join = { size = ENTRY, buckets = tonumber(stored[6]) or FIRST_BUCKETS }
+  local join = { size = ENTRY, buckets = state.buckets }
   local done, dropped, unmatched = scan(join, place, horizon_s, holds)
   entries, waiting = entries - dropped, waiting - unmatched
   set_all(STATE, {

@@ -44,7 +44,8 @@ local function unknown_tallies(first, plan, state)
     local open_pages = call('HLEN', PAGES) - (call('HGET', STATE, 'closed_pages') or 0)
     tallies.no_room = without_room(ads, tallies.ad_slots, plan)
     tallies.room = {
-      state = state, cells = limits.cells, pooled = limits.pooled, pages = limits.pages - open_pages,
+      state = state, cells = limits.cells, pooled = limits.pooled,
+      pages = limits.pages - open_pages,
     }
   end
   return tallies
@@ -107,24 +108,25 @@ local function store_tallies(tallies, nonce)
   return grew
 end
 
--- Returns the batch's entry for the journal, without its nonce. The writer's `lines` count every
--- impression, and the first `unknown` of them have the number of an unknown tally for a slot.
+-- Returns the batch's entry for the journal, without its nonce. It corrects the writer's `lines`:
+-- duplicates are taken off their counts, and the first `unknown` lines get their real slots. Then
+-- it adds a line for each click.
 local function journal_lines(lines, unknown, line_numbers, tallies, joined)
-  local wrong, excess, pieces, from = {}, {}, {}, 1
-  for number = 1, unknown do wrong[number], excess[number] = number, 0 end
+  local to_correct, duplicates, pieces, from = {}, {}, {}, 1
+  for number = 1, unknown do to_correct[number], duplicates[number] = number, 0 end
   for _, event in ipairs(joined.duplicates) do
     local number = peek('<I2', line_numbers, event * 2 - 1)
-    if not excess[number] then wrong[#wrong + 1] = number end
-    excess[number] = (excess[number] or 0) + 1
+    if not duplicates[number] then to_correct[#to_correct + 1] = number end
+    duplicates[number] = (duplicates[number] or 0) + 1
   end
-  if #wrong > unknown then table.sort(wrong) end
-  for _, number in ipairs(wrong) do
+  if #to_correct > unknown then table.sort(to_correct) end
+  for _, number in ipairs(to_correct) do
     local at = (number - 1) * LINE_SIZE + 1
     local slot, _, second, count = peek(LINE, lines, at)
     if at > from then pieces[#pieces + 1] = sub(lines, from, at - 1) end
-    if count > excess[number] then
+    if count > duplicates[number] then
       if number <= unknown then slot = tallies.slots[peek('<I3', slot)] end
-      pieces[#pieces + 1] = pack(LINE, slot, IMPRESSIONS, second, count - excess[number])
+      pieces[#pieces + 1] = pack(LINE, slot, IMPRESSIONS, second, count - duplicates[number])
     end
     from = at + LINE_SIZE
   end

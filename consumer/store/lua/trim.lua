@@ -10,9 +10,9 @@ for i = 3, #ARGV, 2 do
   if sub(call('HGET', HEADS, ARGV[i]) or '', 1, NONCE) ~= ARGV[i + 1] then return 0 end
 end
 
-local stored = call('HMGET', STATE, 'journal_start', 'journal_lines')
-local lines = tonumber(stored[2])
-for number = tonumber(stored[1]) or 0, stop - 1 do
+local state = read_state({ journal_start = 0, journal_lines = 0 })
+local lines = state.journal_lines
+for number = state.journal_start, stop - 1 do
   local key = journal_key(number)
   lines = lines - (call('HSTRLEN', key, number) - NONCE) / LINE_SIZE
   call('HDEL', key, number)
