@@ -217,8 +217,7 @@ end
 -- For a script that counts nothing else.
 local function store_sales_and_lines(sales)
   store_sales(sales)
-  local stored = call('HMGET', STATE, 'journal_end', 'journal_lines')
-  local state = { journal_end = tonumber(stored[1]) or 0, journal_lines = tonumber(stored[2]) or 0 }
+  local state = read_state({ journal_end = 0, journal_lines = 0 })
   add_to_journal(state, sales.plan.nonce, table.concat(sales.lines))
   set_all(STATE, state)
 end

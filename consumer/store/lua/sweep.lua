@@ -117,17 +117,20 @@ end
 -- order is never forgotten while a clicked id or a waiting conversion can still credit a copy of
 -- it. The horizon that is stored is that of the orders.
 local function sweep_conversions()
-  local stored = call('HMGET', STATE, 'pass_table', 'pass_part', 'pass_cursor', 'pass_horizon_s',
-    'pass_free_s', 'compared_s')
-  local number, swept_s = tonumber(stored[1]) or 0, tonumber(stored[5]) or 0
-  local place = { part = tonumber(stored[2]) or 0, cursor = stored[3] or '0' }
+  local state = read_state({
+    pass_table = 0, pass_part = 0, pass_cursor = '0', pass_horizon_s = 0, pass_free_s = 0,
+    compared_s = 0,
+  })
+  -- `number` is that of the table being swept, or 0 between passes.
+  local number, swept_s = state.pass_table, state.pass_free_s
+  local place = { part = state.pass_part, cursor = state.pass_cursor }
   local watermark_s, unread = watermark_and_holds({})
-  if windows.sharded then watermark_s = math.min(watermark_s, tonumber(stored[6]) or 0) end
+  if windows.sharded then watermark_s = math.min(watermark_s, state.compared_s) end
   local horizon_s, holds = expiry(windows.kept_s, watermark_s, unread)
   local orders_horizon_s, orders_holds = expiry(windows.orders_kept_s, watermark_s, unread)
   local tables, unmatched = open_tables(), 0
   if number > 0 then
-    orders_horizon_s = math.min(orders_horizon_s, tonumber(stored[4]))
+    orders_horizon_s = math.min(orders_horizon_s, state.pass_horizon_s)
     horizon_s = orders_horizon_s + windows.orders_kept_s - windows.kept_s
   elseif math.abs(free_s(horizon_s, holds) - swept_s)
     >= stride_s(windows.kept_s, CONVERSION_PASSES) then

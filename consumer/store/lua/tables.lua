@@ -20,8 +20,8 @@ local function log_key(entry)
 end
 
 local function log_bounds()
-  local stored = call('HMGET', STATE, 'credited_start', 'credited_end')
-  return tonumber(stored[1]) or 0, tonumber(stored[2]) or 0
+  local state = read_state({ credited_start = 0, credited_end = 0 })
+  return state.credited_start, state.credited_end
 end
 
 -- Returns the tables in order, and by name.
