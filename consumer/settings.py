@@ -216,11 +216,6 @@ class Settings:
         return -(-self.window_ms // 1000)
 
     @property
-    def conversion_window_s(self) -> int:
-        """Rounded up."""
-        return -(-self.conversion_window_ms // 1000)
-
-    @property
     def topics(self) -> list[str]:
         """The topics that hold events, those of impressions first."""
         kinds = *self.impressions_topics, *self.clicks_topics, *self.conversions_topics

@@ -20,6 +20,6 @@ def worker(settings: Settings, role: str) -> None:
     from ADLEVER_KAFKA_PASSWORD and ADLEVER_REDIS_PASSWORD, and the API's token from
     ADLEVER_API_TOKEN, or from the files that those variables name with _FILE added.
     """
-    from consumer.worker.supervisor import supervise
+    from consumer.worker.main import supervise
 
     supervise(settings, role)

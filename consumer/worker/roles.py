@@ -15,7 +15,7 @@ import structlog
 
 from consumer.errors import InputError
 from consumer.metrics import catalogue
-from consumer.metrics.board import Board
+from consumer.metrics.collector import Collector
 from consumer.metrics.recorder import Report
 from consumer.settings import Settings
 
@@ -32,18 +32,18 @@ _CRASH_LOOP_ENDS, _CRASH_LOOP_S = 3, 45.0
 
 
 class Role:
-    def __init__(self, name: str, settings: Settings, board: Board) -> None:
+    def __init__(self, name: str, settings: Settings, collector: Collector) -> None:
         self.name = name
         self.refusal: InputError | None = None
         """Why the role cannot run with these settings."""
         self.counts_age_s: float | None = None
-        """Two roles can report this gauge, so neither may set it on the board."""
+        """Two roles can report this gauge, so neither may set it on the collector."""
         self._settings = settings
-        self._board = board
+        self._collector = collector
         self._stuck_s = 0.0
         self._ends_s: deque[float] = deque(maxlen=_CRASH_LOOP_ENDS)
         self._exit_code = 0
-        board.add(catalogue.RESTARTS, 0, name)
+        collector.add(catalogue.RESTARTS, 0, name)
         self._start()
 
     def stuck(self) -> str | None:
@@ -66,7 +66,7 @@ class Role:
 
     def tend(self, period_s: float) -> None:
         """Replace a process that ended, or that stays stuck. Call this every `period_s`."""
-        self._board.set(catalogue.READY, self.trouble() is None, self.name)
+        self._collector.set(catalogue.READY, self.trouble() is None, self.name)
         # Counted in calls, so that a supervisor that was frozen itself blames nobody.
         self._stuck_s = self._stuck_s + period_s if self.stuck() else 0
         if self._stuck_s > _REPLACE_AFTER_S:
@@ -79,7 +79,7 @@ class Role:
             self._ends_s.append(time.monotonic())
             self._exit_code = self._process.returncode
             log.error("replacing a process", process=self.name, exit_code=self._exit_code)
-            self._board.add(catalogue.RESTARTS, 1, self.name)
+            self._collector.add(catalogue.RESTARTS, 1, self.name)
             self._start()
 
     def ask_to_stop(self) -> None:
@@ -126,7 +126,7 @@ class Role:
         else:
             age = catalogue.COUNTS_AGE.name, ()
             self.counts_age_s = message.gauges.pop(age, self.counts_age_s)
-            self._board.merge(message)
+            self._collector.merge(message)
             self._report, self._reported_s = message, time.monotonic()
 
 

@@ -12,7 +12,7 @@ from consumer.store import resets
 from consumer.store.features import PERIOD_S as FEATURES_PERIOD_S
 from consumer.terminal import note
 from consumer.views.reader import Reader
-from producer_sim.replay.onlooker import live_campaigns
+from producer_sim.replay.live_traffic import live_campaigns
 from producer_sim.replay.service import Service
 
 _LOG = "log: "

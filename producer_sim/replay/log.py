@@ -13,7 +13,7 @@ from producer_sim.readers import Chunk, Log
 from producer_sim.replay.campaigns import log_campaigns, log_rules
 from producer_sim.replay.cells import CellTally
 from producer_sim.replay.claim import Claim
-from producer_sim.replay.onlooker import ID_MARK
+from producer_sim.replay.live_traffic import ID_MARK
 from producer_sim.replay.plan import Outcome, Plan
 from producer_sim.replay.progress import progress
 from producer_sim.replay.sales import SalesTally

@@ -10,7 +10,7 @@ from consumer.ingest.outcomes import record_receipt
 from consumer.ingest.receipt import NewOrder, Receipt
 from consumer.kafka.samples import Sampled
 from consumer.ledger.names import tally_name
-from consumer.metrics.board import Board
+from consumer.metrics.collector import Collector
 from consumer.metrics.recorder import Recorder
 from consumer.partitions import Partition
 from consumer.wire.status import Status
@@ -112,8 +112,8 @@ def test_conversions_that_workers_gave_up_on(counted, lost, warnings):
     assert len(list(conversions.given_up([status]))) == warnings
 
 
-def scraped(board):
-    return [sample for sample in parsed(board.scrape()) if "conversion" in sample.name]
+def scraped(collector):
+    return [sample for sample in parsed(collector.scrape()) if "conversion" in sample.name]
 
 
 def test_series_are_bounded_and_still_add_up(counting):
@@ -121,10 +121,10 @@ def test_series_are_bounded_and_still_add_up(counting):
     sell(counting, [id for ad in ads for id in show(counting, ad, 2, 1)[:1]], 0.1)
     orders = [NewOrder(tally_name("home", ad, ""), 1000, 90) for ad in ads]
     record_receipt(recorder, Receipt(orders=[*orders, NewOrder(b"", 10**9, 90)]))
-    board = Board(counting.store, 10, counting=True, conversions=True)
-    board.merge(recorder.take())
+    collector = Collector(counting.store, 10, counting=True, conversions=True)
+    collector.merge(recorder.take())
     found = {}
-    for sample in scraped(board):
+    for sample in scraped(collector):
         found.setdefault(sample.name.removeprefix("adlever_"), []).append(sample.value)
     assert max(len(found[name]) for name in found if "bucket" not in name) == 10
     assert sum(found["conversions_total"]) == found["campaign_conversions"][0] == 50
@@ -136,5 +136,5 @@ def test_series_are_bounded_and_still_add_up(counting):
 def test_nothing_is_said_where_conversions_are_off(make_counting):
     counting = make_counting()
     show(counting, "a", 2, 1)
-    assert scraped(Board(counting.store, 10, counting=True)) == []
+    assert scraped(Collector(counting.store, 10, counting=True)) == []
     assert list(conversions.check(counting.settings, counting.store, {})) == []

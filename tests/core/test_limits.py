@@ -6,7 +6,7 @@ from consumer import limits
 from consumer.campaigns import Campaign
 from consumer.errors import InputError
 from consumer.ledger.names import tally_name
-from consumer.metrics.board import Board
+from consumer.metrics.collector import Collector
 from consumer.metrics.recorder import Report
 from consumer.store import resets
 from tests.core.counting import T0, click, impression
@@ -88,29 +88,31 @@ def test_awkward_names_stay_apart_and_whole(make_counting):
         assert counting.counts(campaign) == dict.fromkeys(AWKWARD, (1, 1))
 
 
-def impressions_by_ad(board):
-    samples = (each for each in parsed(board.scrape()) if each.name == "adlever_impressions_total")
+def impressions_by_ad(collector):
+    samples = (
+        each for each in parsed(collector.scrape()) if each.name == "adlever_impressions_total"
+    )
     return {sample.labels["ad"]: sample.value for sample in samples}
 
 
 def test_junk_names_leave_metric_series_for_listed_ads(counting):
     counting.store.catalog.edit("home", lambda _: Campaign().with_ads(["real"]))
-    board = Board(counting.store, 20, counting=True)
+    collector = Collector(counting.store, 20, counting=True)
     for ad in [*range(100), "real"]:
-        board.merge(
+        collector.merge(
             Report(impressions={(name := tally_name("home", str(ad), "")): 3}, clicks={name: 1})
         )
-    series = impressions_by_ad(board)
+    series = impressions_by_ad(collector)
     assert (len(series), series["real"], sum(series.values())) == (12, 3, 303)
 
 
 def test_ads_that_are_gone_give_up_their_series(counting, monkeypatch):
-    monkeypatch.setattr("consumer.metrics.board.IDLE_S", 0)
-    board = Board(counting.store, 4, counting=True)
+    monkeypatch.setattr("consumer.metrics.collector.IDLE_S", 0)
+    collector = Collector(counting.store, 4, counting=True)
     for ads in ("abcd", "efgh", "efgh"):
         counting.store.catalog.edit("home", lambda _, ads=ads: Campaign().with_ads(ads))
-        board.scrape()
-        series = impressions_by_ad(board)
+        collector.scrape()
+        series = impressions_by_ad(collector)
     assert series.keys() - {""} == set("efgh")
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from consumer.settings import Settings
-from consumer.worker.crew import store_name
+from consumer.worker.supervisor import store_name
 from tests.deploy.conftest import adlever, eventually, publish
 from tests.deploy.grafana import Viewer
 from tests.deploy.prometheus import Prometheus

@@ -32,7 +32,7 @@ _AD_COUNTERS = (
 )
 
 
-class Board:
+class Collector:
     """Safe to share between threads. `name` is the label `store` of every series."""
 
     def __init__(
