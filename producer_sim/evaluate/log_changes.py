@@ -1,4 +1,4 @@
-"""Where in a log the ads' rates changed, and when each ad could be shown."""
+"""When a log's rates changed, when each ad could be shown, and what the logger knew at first."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ _LEVEL_STEPS = 3
 _MISSED_IMPRESSIONS = 30
 _EDGE_ROWS = 5
 _STEADY_PERIODS = 4
+# A campaign opens with a favourite if one of these first rows has this many even shares.
+_OPENING_ROWS, _FAVOURITE_SHARES = 20, 1.5
 
 
 class Reading(NamedTuple):
@@ -49,10 +51,7 @@ def presence(evidence: Evidence, period: Indices) -> tuple[Indices, Indices]:
     An ad that a bandit starves is there all the while. So one has gone only if no bandit would
     have dropped it.
     """
-    order, shown = evidence.pair.argsort(stable=True), np.bincount(evidence.pair)
-    steps = np.minimum(np.arange(_EDGE_ROWS), shown[:, None] - 1)
-    ends = shown.cumsum()[:, None]
-    firsts, lasts = order[ends - shown[:, None] + steps], order[ends - 1 - steps]
+    firsts, lasts = _edge_rows(evidence)
     start, stop = evidence.turn[firsts[:, 0]], evidence.turn[lasts[:, 0]] + 1
     turns = evidence.impressions[evidence.owner]
     came = start * _share(evidence, firsts) > _MISSED_IMPRESSIONS
@@ -64,16 +63,44 @@ def presence(evidence: Evidence, period: Indices) -> tuple[Indices, Indices]:
     return np.where(came, start, 0), np.where(went, stop, turns)
 
 
+def disfavour(evidence: Evidence) -> FloatArray:
+    """Return by pair how far the logger had turned from the ad before the log first shows it.
+
+    It is 0 down to half an even share, and then grows about as the z-score of so small a chance.
+    It is 0 for all the ads of a campaign that opens with no favourite.
+    """
+    firsts, _ = _edge_rows(evidence)
+    share = np.minimum(_seen_share(evidence, firsts), evidence.propensity[firsts[:, 0]])
+    shortfall = np.maximum(-np.log(2 * evidence.ad_counts[evidence.owner] * share), 0)
+    (opening,) = (evidence.turn < _OPENING_ROWS).nonzero()
+    campaign = evidence.campaign[opening]
+    favoured = evidence.propensity[opening] * evidence.ad_counts[campaign] > _FAVOURITE_SHARES
+    has_favourite = np.bincount(campaign, favoured) > 0
+    return np.asarray((np.sqrt(1 + 2 * shortfall) - 1) * has_favourite[evidence.owner])
+
+
 def by_period(evidence: Evidence, period: Indices, weights: FloatArray | None) -> FloatArray:
     """Add rows up by [pair, period]."""
     sums = np.bincount(evidence.pair * PERIODS + period, weights, len(evidence.names) * PERIODS)
     return sums.reshape(-1, PERIODS).astype(float)
 
 
+def _edge_rows(evidence: Evidence) -> tuple[Indices, Indices]:
+    """Return each pair's first few rows and its last few, by [pair, row] from the edge inwards."""
+    order, shown = evidence.pair.argsort(stable=True), np.bincount(evidence.pair)
+    steps = np.minimum(np.arange(_EDGE_ROWS), shown[:, None] - 1)
+    ends = shown.cumsum()[:, None]
+    return order[ends - shown[:, None] + steps], order[ends - 1 - steps]
+
+
 def _share(evidence: Evidence, rows: Indices) -> FloatArray:
     """Of the traffic round these [pair, row]. A holdout's propensities alone would overstate it."""
-    seen = (_EDGE_ROWS - 1) / np.maximum(np.ptp(evidence.turn[rows], axis=1), 1)
-    return np.asarray(np.minimum(seen, evidence.propensity[rows].min(axis=1)))
+    least = evidence.propensity[rows].min(axis=1)
+    return np.asarray(np.minimum(_seen_share(evidence, rows), least))
+
+
+def _seen_share(evidence: Evidence, rows: Indices) -> FloatArray:
+    return np.asarray((_EDGE_ROWS - 1) / np.maximum(np.ptp(evidence.turn[rows], axis=1), 1))
 
 
 def _had_fixed_share(evidence: Evidence, period: Indices, lasts: Indices) -> NDArray[np.bool_]:

@@ -130,6 +130,12 @@ def _notes(result: LogResult) -> list[str]:
             "Campaigns whose logger chose by the visitor, so that impressions are weighted by "
             f"their propensities: {targeted:,}."
         )
+    if disfavoured := np.count_nonzero(result.worlds.disfavour):
+        notes.append(
+            "Ads that the logger avoided from the start, which are taken to be worse until their "
+            f"clicks say otherwise: {disfavoured:,}. Any that it never showed are not played. Each "
+            "policy starts with nothing learned, so it can trail a logger that had learned before."
+        )
     if result.worlds.part_time:
         notes.append(
             "Ads that came or went, and are played only while the log has them: "

@@ -6,7 +6,14 @@ from numpy.typing import NDArray
 from consumer.policies import FloatArray
 from consumer.policies.contest import Indices
 from producer_sim.evaluate.evidence import Evidence
-from producer_sim.evaluate.log_changes import PERIODS, Reading, by_period, presence, readings
+from producer_sim.evaluate.log_changes import (
+    PERIODS,
+    Reading,
+    by_period,
+    disfavour,
+    presence,
+    readings,
+)
 from producer_sim.evaluate.log_weights import weights_of
 from producer_sim.evaluate.posterior import Posterior
 
@@ -16,6 +23,10 @@ _COST_SCALE = 8.0
 _SMALL = 1e-6
 # The mean order of an ad with next to none is at most this many times the largest seen.
 _MOST_ABOVE = 3
+# A larger variance of log(order) comes from tiny orders, and is no sign of unseen large ones.
+_MOST_LOG_VARIANCE = 2.0
+# A guess at the orders' relative variance, and how many orders it counts for.
+_GUESSED_VARIANCE, _GUESSED_ORDERS = 1.0, 2
 
 
 class LogWorlds:
@@ -29,6 +40,8 @@ class LogWorlds:
         shown, clicks = (by_period(evidence, period, weights * e) for e in (1, evidence.clicked))
         self.sample_sizes: FloatArray = shown.sum(axis=1)
         """By pair: its effective number of impressions."""
+        self.disfavour = disfavour(evidence) * ~self.targeted[evidence.owner]
+        """By pair. Where the logger chose by the visitor, a first propensity says little."""
         self._readings = readings(evidence, shown, clicks)
         self._rates = [self._drawn(reading, shown, clicks, rng) for reading in self._readings]
         extra_cost = (self._readings[-1].cost - self._readings[0].cost) / _COST_SCALE
@@ -75,7 +88,9 @@ class LogWorlds:
         stretch = reading.stretch.ravel()
         trials, hits = (np.bincount(stretch, e.ravel()) for e in (shown * reading.level, clicks))
         sizes = np.diff(reading.stretch[self._evidence.first_pairs, 0], append=len(hits))
-        return Posterior(trials.astype(float), hits.astype(float), sizes).draw(rng, self.count)
+        by_stretch = self.disfavour.repeat(np.ptp(reading.stretch, axis=1) + 1)
+        posterior = Posterior(trials.astype(float), hits.astype(float), sizes, by_stretch)
+        return posterior.draw(rng, self.count)
 
 
 class Orders:
@@ -110,12 +125,30 @@ class Orders:
         value: FloatArray,
         rng: np.random.Generator,
     ) -> None:
-        """Take order values for Gamma. The reciprocal of their mean is then a rate like others."""
-        orders, sums = (np.bincount(pair, e, len(evidence.names)) for e in (None, value))
+        """Model order values as Gamma, so that 1 / their mean can be drawn as a rate is."""
+        orders, sums = (
+            np.bincount(pair, e, len(evidence.names)).astype(float) for e in (None, value)
+        )
         self._sizes = value * orders[pair] / sums[pair]
-        freedom = len(value) - np.count_nonzero(orders)
-        shape = (freedom + 2) / (np.square(self._sizes - 1).sum() + 2)
+        shape = 1 / _relative_variance(self._sizes, len(value) - len(np.unique(pair)))
         unit = value.mean() * _SMALL
         posterior = Posterior(shape * sums / unit, shape * orders, evidence.ad_counts)
         rates = np.maximum(posterior.draw(rng, len(self._mean)), 1e-300)
-        self._mean = np.minimum(unit / rates, _MOST_ABOVE * (sums[pair] / orders[pair]).max())
+        means = np.minimum(unit / rates, _MOST_ABOVE * (sums[pair] / orders[pair]).max())
+        # The mean of 1 / rate exceeds 1 / the mean rate, most of all for an ad with few orders.
+        # So centre each ad's draws on the latter, scaled to give the log's own total value.
+        centres = 1 / rates.mean(axis=0)
+        centres *= value.sum() / (centres @ orders)
+        self._mean = means * centres / means.mean(axis=0)
+
+
+def _relative_variance(sizes: FloatArray, freedom: int) -> float:
+    """Return the variance of `sizes`, which are orders as multiples of their ads' means.
+
+    A sample often lacks the rare large orders, so return at least that of a fitted log-normal.
+    """
+    seen = np.square(sizes - 1).sum()
+    log_variance = np.log(sizes).var() * len(sizes) / max(freedom, 1)
+    log_normal = np.expm1(min(log_variance, _MOST_LOG_VARIANCE)) * freedom
+    guessed = _GUESSED_ORDERS * _GUESSED_VARIANCE
+    return float((max(seen, log_normal) + guessed) / (freedom + _GUESSED_ORDERS))

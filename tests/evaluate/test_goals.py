@@ -7,8 +7,13 @@ import pytest
 from click.testing import CliRunner
 
 from benchmarks.value import baseline_chances
+from consumer.campaigns import Rules
+from consumer.ledger.orders import UNITS
 from producer_sim.cli import cli
+from producer_sim.evaluate.logs import evaluate_log
+from producer_sim.evaluate.scenario import Scenario
 from producer_sim.evaluate.till import Purchases
+from tests.evaluate.test_logs import log_of
 
 ROWS = 30_000
 # By ad: clicks for each impression, orders for each click, and the mean order.
@@ -61,6 +66,25 @@ def test_a_log_is_evaluated_in_the_goal(tmp_path, goal):
     assert low < worth.mean() < high < 1.3 * worth.mean()
     assert found["policies"]["thompson"][goal] == pytest.approx(worth.max(), rel=0.15)
     assert found["without_rules"]["thompson"][goal] == pytest.approx(worth[0], rel=0.2)
+
+
+@pytest.mark.slow
+def test_a_few_dozen_orders_give_no_more_value_than_they_are_worth():
+    scenario, found = Scenario(Rules(goal="value")), []
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        ad, clicked = rng.integers(4, size=3000), rng.random(3000) < 0.1
+        value = clicked * (rng.random(3000) < 0.1) * rng.lognormal(-0.5, 1, 3000)
+        log = log_of(ad, clicked, order_value=(value * UNITS).astype(np.int64))
+        result = evaluate_log(
+            log, policies=["uniform"], scenario=scenario, runs=30, delay=3000, seed=seed
+        )
+        rate = result.policies["uniform"].rate
+        found.append([rate.value / value.mean(), rate.low < 0.01 < rate.high])
+    of_logged, covered = np.mean(found, axis=0)
+    print(f"{of_logged=} {covered=}")
+    assert of_logged == pytest.approx(1, abs=0.02)
+    assert covered >= 0.9
 
 
 def test_features_choose_by_orders_in_a_log(tmp_path):

@@ -46,9 +46,12 @@ def rates_without_and_with(log, pace=None, priors=None, **rules):
 
 @pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["even", "skewed"])
 def test_features_gain_where_the_device_decides(shares):
-    plain, by_device = rates_without_and_with(device_log(BY_DEVICE, shares))
-    assert plain.low < 1 / 6
+    log = device_log(BY_DEVICE, shares)
+    plain, by_device = rates_without_and_with(log)
     assert plain.high < 0.22 < by_device.low < 0.3
+    # The few draws above give too rough an interval to hold against the truth on one log.
+    plain = evaluate_log(log, policies=["adaptive"], delay=200).policies["adaptive"].rate
+    assert plain.low < 1 / 6 < plain.high
 
 
 @pytest.mark.parametrize("shares", [EVEN, SKEWED], ids=["even", "skewed"])

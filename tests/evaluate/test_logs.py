@@ -14,7 +14,7 @@ RATES = np.array([0.05, 0.1, 0.2, 0.12])
 EVEN, SKEWED = np.full(4, 0.25), np.array([0.5, 0.25, 0.1, 0.15])
 
 
-def log_of(ad, clicked, propensity=None, position=None, campaigns=("default",)):
+def log_of(ad, clicked, propensity=None, position=None, campaigns=("default",), order_value=None):
     """Each campaign has four ads, and `ad` runs through them all."""
     size = 4 * len(campaigns)
     sums = np.bincount(ad, minlength=size), np.bincount(ad[clicked], minlength=size)
@@ -22,8 +22,11 @@ def log_of(ad, clicked, propensity=None, position=None, campaigns=("default",)):
         name: Counts(list("ABCD"), *(part[4 * i : 4 * i + 4] for part in sums))
         for i, name in enumerate(campaigns)
     }
-    chunk = Chunk([], ad.astype(np.int32), clicked, None, None, propensity, position)
-    return Log("", counts, None, lambda: iter([chunk]))
+    chunk = Chunk(
+        [], ad.astype(np.int32), clicked, None, None, propensity, position, [], order_value
+    )
+    conversions = None if order_value is None else np.count_nonzero(order_value)
+    return Log("", counts, None, lambda: iter([chunk]), conversions=conversions)
 
 
 def visitors(rounds, shares, seed=0):
@@ -101,11 +104,13 @@ def test_a_fall_in_all_rates_is_not_blamed_on_the_ads_then_shown():
     assert rate.low < RATES.mean() * level.mean() < rate.high < 1.25 * rate.low
 
 
-def test_equal_ads_seldom_give_a_winner():
+@pytest.mark.parametrize("shares", [EVEN, np.array([0.91, 0.03, 0.03, 0.03])])
+def test_equal_ads_seldom_give_a_winner(shares):
     found = 0
     for seed in range(40):
         rng = np.random.default_rng(seed)
-        log = log_of(rng.integers(4, size=2000), rng.random(2000) < 0.1)
+        ad = rng.choice(4, 2000, p=shares)
+        log = log_of(ad, rng.random(2000) < 0.1, shares[ad])
         one, other = (estimate(log, name, seed=seed, delay=400) for name in ("thompson", "uniform"))
         found += one.lead_over(other).low > 0
     assert found <= 2

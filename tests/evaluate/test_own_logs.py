@@ -8,6 +8,7 @@ import pytest
 from consumer.campaigns import Rules
 from consumer.policies import Odds
 from consumer.policies.odds import every_ad
+from producer_sim.evaluate.log_output import log_report
 from producer_sim.evaluate.logs import evaluate_log
 from producer_sim.evaluate.play import play_world
 from producer_sim.worlds import World, fixed
@@ -20,12 +21,15 @@ LOGGERS = [(policy, holdout) for policy in ("thompson", "adaptive") for holdout 
 
 
 @cache
-def selections(policy, holdout, count=50, rates=RATES):
-    """Return ads, clicks and propensities by [log, round]. A propensity is that of its side."""
+def selections(policy, holdout, count=50, rates=RATES, unlogged=0):
+    """Return ads, clicks and propensities by [log, round]. A propensity is that of its side.
+
+    The logs start after `unlogged` rounds.
+    """
     rng, rates = np.random.default_rng([len(policy), int(100 * holdout)]), np.array(rates)
     impressions, clicks = np.zeros((2, count, len(rates)))
     ads, log, batches = every_ad(clicks.shape), np.arange(count)[:, None], []
-    for _ in range(ROUNDS // LOGGERS_BATCH):
+    for _ in range((unlogged + ROUNDS) // LOGGERS_BATCH):
         odds = Odds(Rules(policy, holdout=holdout), impressions, clicks)
         held_out = rng.random((count, LOGGERS_BATCH, 1)) < holdout
         chances = np.where(held_out, odds.held_out(ads)[:, None], odds.among(ads)[:, None])
@@ -34,9 +38,10 @@ def selections(policy, holdout, count=50, rates=RATES):
         batches.append((ad, clicked, chances[log, np.arange(LOGGERS_BATCH), ad]))
         np.add.at(impressions, (log, ad), 1)
         np.add.at(clicks, (log, ad), clicked)
-    return [np.concatenate(column, axis=1) for column in zip(*batches, strict=True)]
+    return [np.hstack(column)[:, unlogged:] for column in zip(*batches, strict=True)]
 
 
+@cache
 def live_rate(policy, rates=RATES):
     world = World("", len(rates), fixed(rates), ROUNDS)
     regret = play_world(policy, world, rounds=ROUNDS, runs=1000, delay=DELAY, seed=0).regret
@@ -48,17 +53,18 @@ def estimates(columns, seed, policies=POLICIES):
     return result.policies
 
 
-def ranges(logger, seed):
+def ranges(columns, seed):
     """By [policy, (value, low, high)]. A refusal has no rate, and so fails."""
-    found = estimates([column[seed] for column in selections(*logger)], seed)
+    found = estimates(columns, seed)
     return [[one.rate.value, one.rate.low, one.rate.high] for one in found.values()]
 
 
 @pytest.mark.slow
 def test_intervals_cover_the_truth_and_are_no_wider_than_the_errors_ask():
     truth = np.array([live_rate(policy) for policy in POLICIES])
+    logs = [zip(*selections(*logger), strict=True) for logger in LOGGERS]
     value, low, high = np.transpose(
-        [[ranges(logger, seed) for seed in range(50)] for logger in LOGGERS], (3, 0, 1, 2)
+        [[ranges(log, seed) for seed, log in enumerate(each)] for each in logs], (3, 0, 1, 2)
     )
     covered = (low <= truth) & (truth <= high)
     error = np.sqrt(np.mean((value - truth) ** 2, axis=1))
@@ -68,6 +74,37 @@ def test_intervals_cover_the_truth_and_are_no_wider_than_the_errors_ask():
     assert covered.sum(axis=(0, 1)).min() >= 182
     assert covered.sum(axis=1).min() >= 43
     assert widths.mean(axis=0).max() < 1.3
+
+
+def late_ranges(logger, rates):
+    """As shares of the truth among the ads that each log shows, where it shows more than one."""
+    logs = zip(*selections(*logger, count=25, rates=rates, unlogged=24_000), strict=True)
+    for seed, log in enumerate(logs):
+        if len(shown := tuple(rates[ad] for ad in np.unique(log[0]))) > 1:
+            truth = np.array([[live_rate(policy, shown)] for policy in POLICIES])
+            yield ranges(log, seed) / truth
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rates", [RATES, (0.01, 0.1, 0.02, 0.04), (0.05, 0.056, 0.046, 0.052)])
+def test_intervals_cover_the_truth_in_logs_that_start_late(rates):
+    found = [each for logger in LOGGERS for each in late_ranges(logger, rates)]
+    value, low, high = np.transpose(found, (2, 0, 1))
+    covered = (low <= 1) & (high >= 1)
+    widths = np.mean(high - low, axis=0) / (2 * 1.96 * np.sqrt(np.mean((value - 1) ** 2, axis=0)))
+    print(f"of {len(found)}, by policy: {covered.sum(axis=0)=} {value.mean(axis=0)=} {widths=}")
+    assert covered.mean(axis=0).min() >= 0.9
+    assert widths[POLICIES.index("uniform")] < 1.5
+
+
+def test_the_output_says_when_a_log_starts_late():
+    def notes(unlogged):
+        log = log_of(*(column[0] for column in selections("thompson", 0, 1, RATES, unlogged)))
+        result = evaluate_log(log, policies=["uniform"], runs=5, delay=DELAY)
+        return " ".join(log_report(result).method)
+
+    assert "avoided from the start" in notes(6000)
+    assert "avoided from the start" not in notes(0)
 
 
 def test_one_click_at_a_tiny_propensity_moves_no_estimate():
