@@ -17,44 +17,47 @@ from consumer.errors import SelectionError
 from consumer.wire.selections import Reply, Request
 
 DEFAULT_TIMEOUT_S = 1.0
-_MAX_PATIENCE_S = 0.25
+_MAX_HEDGE_AFTER_S = 0.25
 _LONGEST_NUMBER = 10**limits.NAME_LENGTH
-_SPELLED = {UUID, Decimal, date, datetime}
+_TEXT_IN_JSON = {UUID, Decimal, date, datetime}
 
 
 class Call:
+    """A request may be sent to several workers. Each sending is an attempt, with its own id."""
+
     def __init__(self, request: Request, timeout_s: float) -> None:
         self.request = request
         self.timeout_s = timeout_s
-        self.patience_s = min(timeout_s / 3, _MAX_PATIENCE_S)
+        self.hedge_after_s = min(timeout_s / 3, _MAX_HEDGE_AFTER_S)
         """How long a worker may have the request before another is asked too."""
-        self.act_s = time.monotonic()
+        self.next_attempt_s = time.monotonic()
         """When to make the next attempt."""
-        self.deadline_s = self.act_s + timeout_s
+        self.deadline_s = self.next_attempt_s + timeout_s
         self.attempts: dict[Any, bytes] = {}
         """By request id, the workers that may be working on it."""
         self.awaited: bytes | None = None
-        """The worker that was asked last, until patience with it ends."""
+        """The worker that was asked last, until `hedge_after_s` has passed."""
         self.unconfirmed = False
-        """Whether Redis has yet to pass the last attempt on."""
+        """Whether Redis has yet to confirm the PUBLISH of the last attempt."""
         self.refusals: dict[bytes, Reply] = {}
-        """The errors that another worker might not give."""
+        """By worker, the errors that another might not give: `shed` and `unavailable`."""
         self.cut_off: tuple[bytes, ...] = ()
         """Workers that were asked on a connection which then broke, and so cannot be heard."""
         self.reply: Reply | None = None
-        self.trouble: object = None
+        self.last_error: object = None
+        """The likely cause, for the message if the call times out."""
 
     @property
     def asked(self) -> tuple[bytes, ...]:
         return (*self.attempts.values(), *self.refusals)
 
-    def settle_for_refusal(self) -> None:
+    def accept_last_refusal(self) -> None:
         self.reply = self.reply or next(reversed(self.refusals.values()), None)
 
     def error(self) -> SelectionError:
         if self.reply and self.reply.error:
             return SelectionError(self.reply.error.code, self.reply.error.message)
-        cause = f": {self.trouble}" if self.trouble else ""
+        cause = f": {self.last_error}" if self.last_error else ""
         return SelectionError("timeout", f"no reply in {self.timeout_s:g} s{cause}")
 
 
@@ -79,11 +82,11 @@ def make_request(campaign: str, slots: int, options: Options) -> Request:
             raise TypeError(f"{key} takes a list of names, not one string")
         fields[key] = None if fields[key] is None else tuple(fields[key])
     if (context := fields.get("context")) is not None:
-        fields["context"] = _flat(context)
+        fields["context"] = _sendable_context(context)
     return Request(campaign=campaign, count=None if slots == 1 else slots, **fields)
 
 
-def _flat(context: object) -> dict[str, str]:
+def _sendable_context(context: object) -> dict[str, str]:
     """Leave out what can be no feature's value, so that it cannot fail the request."""
     if not isinstance(context, Mapping):
         raise TypeError(f"context takes a mapping, not a {type(context).__name__}")
@@ -97,4 +100,4 @@ def _text(value: object) -> str:
         value = value.value
     if isinstance(value, Integral) and not isinstance(value, bool):
         value = int(value) if abs(int(value)) < _LONGEST_NUMBER else None
-    return sendable_text(msgspec.to_builtins(value) if type(value) in _SPELLED else value)
+    return sendable_text(msgspec.to_builtins(value) if type(value) in _TEXT_IN_JSON else value)

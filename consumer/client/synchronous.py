@@ -9,8 +9,8 @@ from typing import Self, Unpack
 
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.client.call import DEFAULT_TIMEOUT_S, Call, Options, make_request
-from consumer.client.roster import Roster
-from consumer.client.routing import CONNECTING, REDIAL_S, Line
+from consumer.client.connection import CONNECTING, RECONNECT_S, Connection
+from consumer.client.workers import Workers
 from consumer.errors import UnavailableError
 from consumer.settings import Settings
 from consumer.wire.selections import Request, Selection
@@ -30,8 +30,8 @@ class Client:
         *,
         password: str | None = None,
     ) -> None:
-        self._roster = Roster(url, namespace, password)
-        self._pool = _Pool(self._roster)
+        self._workers = Workers(url, namespace, password)
+        self._pool = _Pool(self._workers)
 
     def select(
         self,
@@ -58,27 +58,31 @@ class Client:
     ) -> list[Selection]:
         """Like `select`, for `count` distinct ads, or as many as are eligible."""
         call = self.call(make_request(campaign, count, options), timeout)
-        return self._roster.outcome(call, fallback)
+        return self._workers.outcome(call, fallback)
 
     def call(self, request: Request, timeout_s: float) -> Call:
         """Send a request, and return the call with its reply, if one came."""
         call = Call(request, timeout_s)
         if self._pool.pid != os.getpid():
-            self._pool = _Pool(self._roster)
+            self._pool = _Pool(self._workers)
         pool = self._pool
-        while not call.reply and time.monotonic() < call.deadline_s and (line := pool.take(call)):
+        while (
+            not call.reply
+            and time.monotonic() < call.deadline_s
+            and (connection := pool.take(call))
+        ):
             try:
-                _converse(line, call)
+                _run(connection, call)
             except BaseException as error:
-                line.link.close()
+                connection.link.close()
                 if not isinstance(error, UnavailableError):
                     raise
-                # What broke this line has most likely broken the idle ones too.
+                # What broke this connection has most likely broken the idle ones too.
                 pool.close()
-                call.trouble, call.act_s = error, 0
+                call.last_error, call.next_attempt_s = error, 0
             else:
-                pool.give_back(line)
-        call.settle_for_refusal()
+                pool.give_back(connection)
+        call.accept_last_refusal()
         return call
 
     def close(self) -> None:
@@ -91,29 +95,30 @@ class Client:
         self.close()
 
 
-def _converse(line: Line, call: Call) -> None:
+def _run(connection: Connection, call: Call) -> None:
     while not call.reply and (now_s := time.monotonic()) < call.deadline_s:
-        if now_s >= call.act_s and (commands := line.ask(call, now_s)):
-            line.link.send(commands, call.deadline_s - now_s)
-        line.hear(line.link.receive(min(call.act_s, call.deadline_s) - now_s))
+        if now_s >= call.next_attempt_s and (commands := connection.next_commands(call, now_s)):
+            connection.link.send(commands, call.deadline_s - now_s)
+        wait_s = min(call.next_attempt_s, call.deadline_s) - now_s
+        connection.handle(connection.link.receive(wait_s))
         if not call.reply:
-            line.check_alive()
-    line.forget(call)
+            connection.check_alive()
+    connection.forget(call)
 
 
 class _Pool:
-    """Idle lines. New ones are made in the background, so a slow connect outlives its call."""
+    """Idle connections. A thread opens new ones, so a slow connect can outlive its call."""
 
-    def __init__(self, roster: Roster) -> None:
+    def __init__(self, workers: Workers) -> None:
         self.pid = os.getpid()
-        self._roster = roster
-        self._idle: queue.SimpleQueue[Line] = queue.SimpleQueue()
-        self._dialing = threading.Lock()
+        self._workers = workers
+        self._idle: queue.SimpleQueue[Connection] = queue.SimpleQueue()
+        self._connecting = threading.Lock()
         self._waiting: set[Call] = set()
-        self._trouble: UnavailableError | None = None
+        self._last_error: UnavailableError | None = None
         self.give_back = self._idle.put
 
-    def take(self, call: Call) -> Line | None:
+    def take(self, call: Call) -> Connection | None:
         """None if the call's deadline passes first."""
         try:
             return self._idle.get_nowait()
@@ -129,27 +134,27 @@ class _Pool:
             while True:
                 self._idle.get_nowait().link.close()
 
-    def _wait(self, call: Call) -> Line | None:
+    def _wait(self, call: Call) -> Connection | None:
         while (left_s := call.deadline_s - time.monotonic()) > 0:
-            if self._dialing.acquire(blocking=False):
-                threading.Thread(target=self._dial, name="adlever-dial", daemon=True).start()
+            if self._connecting.acquire(blocking=False):
+                threading.Thread(target=self._connect, name="adlever-connect", daemon=True).start()
             with suppress(queue.Empty):
-                return self._idle.get(timeout=min(left_s, REDIAL_S))
-        call.trouble = self._trouble or call.trouble or CONNECTING
+                return self._idle.get(timeout=min(left_s, RECONNECT_S))
+        call.last_error = self._last_error or call.last_error or CONNECTING
         return None
 
-    def _dial(self) -> None:
+    def _connect(self) -> None:
         try:
             while True:
-                line = Line(self._roster)
-                # Counted first, since a call that has just taken the line still looks waiting.
+                connection = Connection(self._workers)
+                # Count first: a call that has just taken a connection still seems to wait.
                 enough = self._idle.qsize() + 1 >= len(self._waiting)
-                self._idle.put(line)
-                self._trouble = None
+                self._idle.put(connection)
+                self._last_error = None
                 if enough:
                     return
         except UnavailableError as error:
-            self._trouble = error
-            time.sleep(REDIAL_S)
+            self._last_error = error
+            time.sleep(RECONNECT_S)
         finally:
-            self._dialing.release()
+            self._connecting.release()

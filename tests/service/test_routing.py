@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from consumer.client import SelectionError, roster
+from consumer.client import SelectionError
 from producer_sim.stack import RedisServer
 from tests.faults.waiting import eventually
 from tests.servers.names import fresh_names
@@ -66,7 +66,7 @@ def test_the_deadline_is_when_the_caller_stops_waiting(names, scripted, connect)
 def test_a_clock_that_is_ahead_costs_one_warning_and_no_call(
     names, scripted, connect, caplog, monkeypatch
 ):
-    monkeypatch.setattr(roster, "_SKEW_S", 2.0)
+    monkeypatch.setattr("consumer.client.workers._SKEW_S", 2.0)
     worker = scripted("a", lambda request: (0, "expired" if "deadline" in request else None))
     client = connect(names)
     assert [ad_of(client) for _ in range(3)] == ["a"] * 3

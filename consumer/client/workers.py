@@ -26,8 +26,8 @@ _SKEW_S = 60.0
 _WARNING_PERIOD_S = 10.0
 
 
-class Roster:
-    """A worker joins by answering a roll call, and leaves when Redis says that it is gone.
+class Workers:
+    """A worker joins by answering a roll call, and leaves when a request to it reaches nobody.
 
     Threads share it without a lock: a race can only lose an update, which the next roll call mends.
     """
@@ -35,38 +35,40 @@ class Roster:
     def __init__(
         self, url: str | Settings | None, namespace: str | None, password: str | None
     ) -> None:
-        settings = url if isinstance(url, Settings) else _load(url, namespace, password)
+        settings = url if isinstance(url, Settings) else _load_settings(url, namespace, password)
         self.server = Server(*settings.requests_redis, _CONNECT_TIMEOUT_S)
         self.probe = Probe(self.server)
         self.channels = Channels(settings.namespace)
-        self.workers: dict[bytes, float] = {}
-        """When each channel was last named in a roll call. It is replaced, and never changed."""
+        self.last_seen_s: dict[bytes, float] = {}
+        """When each worker last answered a roll call. It is replaced, never changed in place."""
         self.skewed_until_s = -math.inf
-        self._ready: tuple[bytes, ...] = ()
+        self._preferred: tuple[bytes, ...] = ()
         """The workers that are asked first."""
         self._turns = count()
         self._roll_call_s = self._warned_s = -math.inf
 
     def add(self, worker: bytes, now_s: float) -> None:
-        known = {w: at_s for w, at_s in self.workers.items() if at_s > now_s - _FORGOTTEN_S}
-        # It leads to one of the others, and so could bring a worker the same call twice.
+        known = {w: at_s for w, at_s in self.last_seen_s.items() if at_s > now_s - _FORGOTTEN_S}
+        # The well-known channel reaches one of these workers, which could get a call twice.
         known.pop(self.channels.select, None)
-        self.workers = known = known | {worker: now_s}
-        ready = dict.fromkeys([*self._ready, worker])
-        self._ready = tuple(w for w in ready if known.get(w, -math.inf) > now_s - _ABSENT_S)
+        self.last_seen_s = known = known | {worker: now_s}
+        preferred = dict.fromkeys([*self._preferred, worker])
+        self._preferred = tuple(w for w in preferred if known.get(w, -math.inf) > now_s - _ABSENT_S)
 
-    def doubt(self, worker: bytes) -> None:
+    def deprioritise(self, worker: bytes) -> None:
         """Prefer the other workers, until this one answers a roll call."""
-        self._ready = tuple(other for other in self._ready if other != worker)
+        self._preferred = tuple(other for other in self._preferred if other != worker)
 
     def drop(self, worker: bytes) -> None:
-        self.doubt(worker)
-        self.workers = {other: at_s for other, at_s in self.workers.items() if other != worker}
+        self.deprioritise(worker)
+        self.last_seen_s = {
+            other: at_s for other, at_s in self.last_seen_s.items() if other != worker
+        }
 
     def pick(self, asked: Collection[bytes]) -> bytes | None:
         """The next worker in turn that was not asked yet."""
-        ready = self._ready
-        workers = ready if ready and not asked else self._likeliest(asked)
+        preferred = self._preferred
+        workers = preferred if preferred and not asked else self._likeliest(asked)
         return workers[next(self._turns) % len(workers)] if workers else None
 
     def roll_call_due(self, now_s: float) -> bool:
@@ -83,6 +85,7 @@ class Roster:
             )
 
     def outcome(self, call: Call, fallback: str | None) -> list[Selection]:
+        """Return the call's selections, or else the fallback ad. Without one, raise its error."""
         if call.reply and call.reply.selections:
             return call.reply.selections
         error = call.error()
@@ -97,13 +100,13 @@ class Roster:
         """Of those not asked, the ones that answered the latest roll call."""
         if self.channels.select in asked:
             return ()
-        left = {worker: at_s for worker, at_s in self.workers.items() if worker not in asked}
-        left = {worker: left[worker] for worker in self._ready if worker in left} or left
+        left = {worker: at_s for worker, at_s in self.last_seen_s.items() if worker not in asked}
+        left = {worker: left[worker] for worker in self._preferred if worker in left} or left
         since_s = max(left.values(), default=0) - _ROLL_CALL_PERIOD_S / 2
         return tuple(worker for worker, at_s in left.items() if at_s > since_s)
 
 
-def _load(url: str | None, namespace: str | None, password: str | None) -> Settings:
+def _load_settings(url: str | None, namespace: str | None, password: str | None) -> Settings:
     """Read only the settings of the Redis that carries requests, so no other stops a client."""
     given = [name for name, text in os.environ.items() if text]
     second = "ADLEVER_REQUESTS_REDIS_" if url else "ADLEVER_REQUESTS_REDIS_URL"
