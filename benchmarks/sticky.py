@@ -14,7 +14,8 @@ from benchmarks.sheet import Figures, Sheet
 from consumer.campaigns import Campaign, Rules
 from consumer.ledger.names import tally_name
 from consumer.records import Record
-from consumer.serve.snapshot import CacheBudget, Dice, Snapshot
+from consumer.serve.draft import Rng
+from consumer.serve.snapshot import CacheBudget, Snapshot
 from consumer.views.counts import Counts
 from consumer.views.sums import Sums
 from consumer.wire.selections import Request
@@ -61,21 +62,21 @@ def _forms(snapshot: Snapshot) -> dict[str, _Form]:
 
 
 def _measure(seconds: float, snapshot: Snapshot, form: _Form) -> Figures:
-    dice, spent_s, answered = Dice(0), 0.0, 0
-    _answer(snapshot, Request(user="first", count=10), dice)
+    rng, spent_s, answered = Rng(0), 0.0, 0
+    _answer(snapshot, Request(user="first", count=10), rng)
     while spent_s < seconds:
         requests = [Request(user=next(_users), **form()) for _ in range(_REQUESTS_AT_ONCE)]
         started_s = time.thread_time()
         for request in requests:
-            _answer(snapshot, request, dice)
+            _answer(snapshot, request, rng)
         spent_s, answered = spent_s + time.thread_time() - started_s, answered + len(requests)
     return {"µs": spent_s / answered * 1e6}
 
 
-def _answer(snapshot: Snapshot, request: Request, dice: Dice) -> None:
+def _answer(snapshot: Snapshot, request: Request, rng: Rng) -> None:
     if not (request.ads or request.exclude or request.count):
-        snapshot.select_one(request, dice)
+        snapshot.select_one(request, rng)
         return
-    while (order := snapshot.order(request, dice)) is None:
-        list(snapshot.build_tables())
-    list(snapshot.fill(order, dice))
+    while (draft := snapshot.start_draft(request, rng)) is None:
+        list(snapshot.precompute())
+    list(snapshot.fill(draft, rng))

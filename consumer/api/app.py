@@ -22,8 +22,8 @@ _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
 
 _JSON = (b"content-type", b"application/json")
-_OTHER_TOPICS = "give it the topics of the workers that count"
-_NOT_YET_ON = "run `adlever init`, and restart the workers that count with this one's topics"
+_USE_SAME_TOPICS = "give it the topics of the workers that count"
+_RUN_INIT = "run `adlever init`, and restart the workers that count with this one's topics"
 
 
 class _Route(NamedTuple):
@@ -40,10 +40,10 @@ class _DisconnectedError(Exception):
 
 class App:
     def __init__(self, settings: Settings, recorder: Recorder, selections: Selections) -> None:
-        self.counted: Layout | None = None
+        self.layout: Layout | None = None
         """The store's layout, which names the topics that are counted."""
         self.features: Mapping[bytes, tuple[str, ...]] | None = None
-        """By campaign, as they were last read."""
+        """Each campaign's features. Like `layout`, it is None until Redis has been read."""
         self._token = settings.api_token.encode() if settings.api_token else None
         self._recorder, self._selections = recorder, selections
         self._events = EventReader(settings)
@@ -105,7 +105,7 @@ class App:
     async def _handle_in_parts(
         self, route: _Route, message: _Message, receive: _Receive
     ) -> Response:
-        """A large body counts against the memory for all of them, until it is answered."""
+        """Read a large or chunked body. Large ones share a memory limit until they are answered."""
         body, held = bytearray(), 0
         try:
             while "body" in message:
@@ -134,15 +134,18 @@ class App:
         return 200, encode({f"{each.kind}s": len(each.values) for each in records}), ()
 
     def _check_counted(self, records: list[Records]) -> None:
-        """An event that went to a topic which no worker reads would be lost.
+        """Refuse to write to a topic that no worker counts, where the events would be lost.
 
-        Conversions may be turned on here first, and the other kinds need not wait for that.
+        This worker may have conversions on before the store does. That refuses only a request
+        that holds conversions.
         """
-        if layout := self.counted:
+        if layout := self.layout:
             for kind, topic, values in records:
                 if (values or kind != "conversion") and topic not in layout.topics_of(kind):
                     counted = ",".join(layout.topics_of(kind))
-                    why = f"{counted}; {_OTHER_TOPICS}" if counted else f"no {kind}s; {_NOT_YET_ON}"
+                    why = (
+                        f"{counted}; {_USE_SAME_TOPICS}" if counted else f"no {kind}s; {_RUN_INIT}"
+                    )
                     raise ApiError(
                         "unavailable",
                         f"this worker would write to {topic}, but the store counts {why}",

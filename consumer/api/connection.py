@@ -56,8 +56,8 @@ class Connection(HttpToolsProtocol):
         self._deadline_s = time.monotonic() + limits.REQUEST_S
         self._answering: RequestResponseCycle | None = None
         self._receiving = False
-        self._room = limits.HEAD_BYTES
-        """What the request may still send, apart from its body."""
+        self._head_bytes_left = limits.HEAD_BYTES
+        """How many more bytes the request may send, apart from its body."""
         if len(self.connections) > limits.CONNECTIONS:
             self._refuse("shed", f"the limit of {limits.CONNECTIONS:,} connections is reached")
 
@@ -80,15 +80,15 @@ class Connection(HttpToolsProtocol):
         while data and not self.transport.is_closing():
             if not self._receiving:
                 self._receiving, self._deadline_s = True, time.monotonic() + limits.REQUEST_S
-            piece, data = data[: self._room], data[self._room :]
-            self._room -= len(piece)
+            piece, data = data[: self._head_bytes_left], data[self._head_bytes_left :]
+            self._head_bytes_left -= len(piece)
             try:
                 self.parser.feed_data(piece)
             except httptools.HttpParserUpgrade as upgrade:
-                data = self._start_again() + piece[upgrade.args[0] :] + data
+                data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
             except httptools.HttpParserError:
                 self._refuse("invalid_request", "the request is not valid HTTP/1.1")
-            if not self._room:
+            if not self._head_bytes_left:
                 message = f"the headers are over the limit of {limits.HEAD_BYTES:,} bytes"
                 self._refuse("headers_too_large", message)
             elif len(self.pipeline) > limits.PIPELINED:
@@ -102,11 +102,13 @@ class Connection(HttpToolsProtocol):
                 self._answering = self.cycle
 
     def on_body(self, body: bytes) -> None:
-        self._room = min(self._room + len(body) + _FRAMING_BYTES, limits.HEAD_BYTES)
+        self._head_bytes_left = min(
+            self._head_bytes_left + len(body) + _FRAMING_BYTES, limits.HEAD_BYTES
+        )
         super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._room = limits.HEAD_BYTES
+        self._head_bytes_left = limits.HEAD_BYTES
         if not self.parser.should_upgrade():
             self._receiving, self._deadline_s = False, time.monotonic() + limits.IDLE_S
             super().on_message_complete()
@@ -120,7 +122,7 @@ class Connection(HttpToolsProtocol):
         elif not self.transport.is_closing():
             self.flow.resume_reading()
 
-    def _start_again(self) -> bytes:
+    def _decline_upgrade(self) -> bytes:
         """Decline an upgrade: return the request's head without it, for a new parser.
 
         Java's client offers HTTP/2 unasked, and httptools would drop the body of such a request.
@@ -134,7 +136,7 @@ class Connection(HttpToolsProtocol):
         return b"\r\n".join([*lines, b"", b""])
 
     def _refuse(self, code: str, message: str) -> None:
-        """Answer in the app's stead, and hang up."""
+        """Send an error without involving the app, and close the connection."""
         if self.transport.is_closing():
             return
         status, body, headers = ApiError(code, message).response()

@@ -17,17 +17,17 @@ from consumer.api.responses import ApiError
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.settings import Settings
 from consumer.wire import bounds
+from consumer.wire.broken_text import without_half_pairs
 from consumer.wire.contexts import with_context
 from consumer.wire.documents import read_json
 from consumer.wire.fields import Path
 from consumer.wire.refusal import RefusalError
 from consumer.wire.selections import encode
+from consumer.wire.serialising import serialiser
 from consumer.wire.shapes import Shape
-from consumer.wire.spelling import speller
 
 _FIELD = re.compile(r"`\$\.(\w+)|required field `(\w+)`|^`(\w+)`")
-_ESCAPE = re.compile(rb"(?i)\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][0-9a-f]{2})|.)")
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+"""Finds the field's name in an error message of msgspec's, or of ours."""
 _KEYS = "impressions", "clicks", "conversions"
 _CONVERSIONS_OFF = (
     "conversions are off; set ADLEVER_CONVERSIONS_TOPIC on every worker, and run `adlever init`"
@@ -61,7 +61,9 @@ class _Kind:
         self._fields = settings.fields
         self._shape = Shape({field: (field,) for field in paths})
         shared = settings.is_shared(topic)
-        self._spell = speller(paths, list(paths), (settings.fields.kind, tag) if shared else None)
+        self._serialise = serialiser(
+            paths, list(paths), (settings.fields.kind, tag) if shared else None
+        )
 
     def records(
         self, values: list[msgspec.Raw], defaults: dict[str, Any], features: _Features | None
@@ -76,7 +78,7 @@ class _Kind:
             for field in self._shape.fields
             for column in [self._shape.column(field, events)]
         )
-        records = [each.encode() for each in map(self._spell, *columns)]
+        records = [each.encode() for each in map(self._serialise, *columns)]
         if self.name == "impression":
             campaigns = self._shape.column("campaign", events)
             records = list(map(self._with_context, records, values, campaigns, repeat(features)))
@@ -86,13 +88,16 @@ class _Kind:
         self, record: bytes, value: msgspec.Raw, campaign: object, features: _Features | None
     ) -> bytes:
         """Add only the campaign's features. A context that is not an object has none."""
+        name = DEFAULT_CAMPAIGN if campaign is None else str(campaign)
+        listed = None if features is None else features.get(name.encode(), ())
+        if listed == ():
+            return record
+        # As in ingest, the first decoding skips the context, so that it can spoil no event.
         with suppress(ValueError, RefusalError):
             raw = _decode_impression(value).context
             if raw and type(context := read_json(bytes(raw))) is dict:
-                if features is None:
+                if listed is None:
                     raise ApiError("unavailable", "the worker has not yet read Redis for features")
-                name = DEFAULT_CAMPAIGN if campaign is None else str(campaign)
-                listed = features.get(name.encode(), ())
                 return with_context(record, self._fields, {k: context.get(k) for k in listed})
         return record
 
@@ -139,25 +144,15 @@ class EventReader:
 
     def _lists(self, body: bytes) -> list[list[msgspec.Raw]]:
         if excess := bounds.excess(body, limits.BODY_BYTES):
-            raise ApiError("invalid_request", excess[1])
+            raise ApiError("invalid_request", excess.message)
         try:
-            lists = self._decode(_without_half_pairs(body))
+            lists = self._decode(without_half_pairs(body))
         except ValueError as error:
             raise ApiError("invalid_request", str(error)) from None
         found = [each or [] for each in msgspec.structs.astuple(lists)]
         if any(found[len(self.kinds) :]):
             raise ApiError("invalid_request", _CONVERSIONS_OFF)
         return found[: len(self.kinds)]
-
-
-def _without_half_pairs(body: bytes) -> bytes:
-    """Turn half a surrogate pair, as JavaScript leaves when it cuts an emoji, into a stray byte.
-
-    msgspec refuses a whole body for the first, while the second spoils only its own field.
-    """
-    if not _SURROGATE.search(body):
-        return body
-    return _ESCAPE.sub(lambda escape: b"\xff" if escape[1] else escape[0], body)
 
 
 def _json(value: Any) -> str:

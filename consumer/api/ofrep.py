@@ -1,19 +1,18 @@
 """OpenFeature's remote evaluation protocol. A flag is a campaign, and its value is an ad."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Struct
 
 from consumer import limits
 from consumer.api.responses import ApiError, Headers, Response
 from consumer.api.selections import Selections
-from consumer.campaigns import Name
 from consumer.errors import SelectionError
 from consumer.wire import bounds
-from consumer.wire.mending import decode_mended
-from consumer.wire.selections import Request, encode
+from consumer.wire.broken_text import retry_with_clean_context
+from consumer.wire.selections import AdNames, Request, UserId, encode
 
 BULK_PATH = "/ofrep/v1/evaluate/flags"
 FLAG_PATH = BULK_PATH + "/"
@@ -21,15 +20,14 @@ FLAG_PATH = BULK_PATH + "/"
 _NO_STORE: Headers = ((b"cache-control", b"no-store"),)
 _REASON = "SPLIT"
 """A random assignment. Providers may keep a value whose reason is STATIC."""
-_Names = Annotated[tuple[Name | int, ...], Meta(max_length=limits.ADS_PER_CAMPAIGN)]
 
 
 class Context(Struct, rename="camel"):
     """Of the other attributes, the campaign's features are read, and the rest are skipped."""
 
-    targeting_key: Annotated[str, Meta(max_length=limits.ID_LENGTH)] | int | None = None
-    ads: _Names | None = None
-    exclude: _Names | None = None
+    targeting_key: UserId = None
+    ads: AdNames | None = None
+    exclude: AdNames | None = None
 
 
 class Evaluation(Struct):
@@ -37,6 +35,8 @@ class Evaluation(Struct):
 
 
 class _Attributes(Struct):
+    """An `Evaluation` with every attribute of its context."""
+
     context: dict[str, Any] | None = None
 
 
@@ -87,14 +87,15 @@ def _request(campaign: str, body: bytes) -> Request:
     if len(body) > bounds.SURELY_WITHIN_BYTES and (
         excess := bounds.excess(body, limits.REQUEST_BYTES)
     ):
-        raise ValueError(excess[1])
+        raise ValueError(excess.message)
     try:
         return _decoded(campaign, body or b"{}")
     except ValueError as error:
-        return decode_mended(partial(_decoded, campaign), body, error, _OWN_KEYS)
+        return retry_with_clean_context(partial(_decoded, campaign), body, error, _OWN_KEYS)
 
 
 def _decoded(campaign: str, body: bytes) -> Request:
+    # Decoding twice is quicker than decoding once and converting.
     context = _decode(body).context or Context()
     return Request(
         campaign=campaign,

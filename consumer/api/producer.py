@@ -31,9 +31,9 @@ from consumer.settings import Settings
 log = structlog.get_logger()
 
 _RETRY_S = 0.5
-_PATIENT = {"bootstrap_timeout_ms": 60_000}
-"""For when a client could not connect. Each that gives up runs the garbage collector over all
-the snapshots, which holds up selections."""
+_LONG_BOOTSTRAP = {"bootstrap_timeout_ms": 60_000}
+"""Used after a failure to connect, so that fewer clients are thrown away. Each runs the garbage
+collector over all the snapshots, which holds up selections."""
 _OPTIONS = {
     "acks": "all",
     "enable_idempotence": True,
@@ -69,7 +69,7 @@ class Producer:
         self._unacknowledged = 0
         self._client: Any = None
         self._unreachable = False
-        self._trouble: str | None = None
+        self._failure: str | None = None
         """Why there is no client. Only the producing thread writes these three."""
         threading.Thread(target=self._run, name="producer", daemon=True).start()
 
@@ -78,8 +78,8 @@ class Producer:
         job = _Job(records, self._loop.create_future())
         if not job.size:
             return
-        if trouble := self._trouble:
-            raise ApiError("unavailable", trouble)
+        if failure := self._failure:
+            raise ApiError("unavailable", failure)
         if self._unacknowledged + job.size > limits.UNACKNOWLEDGED_EVENTS:
             limit = f"{limits.UNACKNOWLEDGED_EVENTS:,}"
             raise ApiError("shed", f"the limit of {limit} events that wait for Kafka is reached")
@@ -87,17 +87,17 @@ class Producer:
         self._jobs.put(job)
         try:
             async with asyncio.timeout(limits.ACKNOWLEDGEMENT_S):
-                trouble = await job.outcome
+                failure = await job.outcome
         except TimeoutError:
-            trouble = self._silence()
-        if trouble:
-            raise ApiError("unavailable", trouble)
+            failure = self._timeout_message()
+        if failure:
+            raise ApiError("unavailable", failure)
 
-    def _settle(self, jobs: list[_Job], trouble: str | None) -> None:
+    def _settle(self, jobs: list[_Job], failure: str | None) -> None:
         for job in jobs:
             self._unacknowledged -= job.size
             if not job.outcome.done():
-                job.outcome.set_result(trouble)
+                job.outcome.set_result(failure)
 
     def _run(self) -> None:
         while True:
@@ -113,8 +113,8 @@ class Producer:
                 self._report(jobs, None)
 
     def _take(self) -> list[_Job]:
-        """Wait for a job, unless there is a connection to mend."""
-        jobs = [] if self._trouble else [self._jobs.get()]
+        """Take all queued jobs. Wait for the first, unless the client has to reconnect."""
+        jobs = [] if self._failure else [self._jobs.get()]
         with suppress(Empty):
             while True:
                 jobs.append(self._jobs.get_nowait())
@@ -124,7 +124,7 @@ class Producer:
         if self._client is not None:
             return
         options = kafka_python_options(self._settings) | _OPTIONS
-        options |= _PATIENT if self._unreachable else {}
+        options |= _LONG_BOOTSTRAP if self._unreachable else {}
         self._unreachable = True
         self._client = KafkaProducer(**options, partitioner=StickyPartitioner())
         self._unreachable = False
@@ -137,10 +137,10 @@ class Producer:
                 raise KafkaUnavailableError(
                     f"Kafka at {self._settings.kafka} does not answer, or has no topic {topic}"
                 ) from None
-        self._trouble = None
+        self._failure = None
 
     def _write(self, jobs: list[_Job]) -> None:
-        """A job whose request has had its answer is written all the same: copies count once."""
+        """Write even the jobs whose request has timed out. If it is sent again, they count once."""
         if not jobs:
             return
         batches = [records for job in jobs for records in job.records]
@@ -158,7 +158,7 @@ class Producer:
             except TopicAuthorizationFailedError:
                 raise missing_rights(f"Write on topic {topic}") from None
             except KafkaTimeoutError:
-                raise KafkaUnavailableError(self._silence()) from None
+                raise KafkaUnavailableError(self._timeout_message()) from None
         for each in batches:
             self._recorder.add(catalogue.API_EVENTS, len(each.values), each.kind)
 
@@ -167,19 +167,19 @@ class Producer:
             if self._recorder.seldom("producer"):
                 log.exception("the Kafka client failed")
             error = KafkaUnavailableError("the Kafka client failed; see the worker's log")
-        self._trouble = str(error)
-        self._recorder.missed(KafkaUnavailableError(self._trouble))
-        self._report(jobs + self._take(), self._trouble)
+        self._failure = str(error)
+        self._recorder.missed(KafkaUnavailableError(self._failure))
+        self._report(jobs + self._take(), self._failure)
         client, self._client = self._client, None
         if client is not None:
             _discard(client)
         time.sleep(_RETRY_S)
 
-    def _report(self, jobs: list[_Job], trouble: str | None) -> None:
+    def _report(self, jobs: list[_Job], failure: str | None) -> None:
         with suppress(RuntimeError):  # The loop has closed, and the process is ending.
-            self._loop.call_soon_threadsafe(self._settle, jobs, trouble)
+            self._loop.call_soon_threadsafe(self._settle, jobs, failure)
 
-    def _silence(self) -> str:
+    def _timeout_message(self) -> str:
         within = f"within {limits.ACKNOWLEDGEMENT_S} s"
         return f"Kafka at {self._settings.kafka} did not acknowledge the events {within}"
 

@@ -12,13 +12,13 @@ from consumer.errors import SelectionError
 from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
 from consumer.serve.dispatcher import Dispatcher
-from consumer.serve.service import dispatching
+from consumer.serve.threads import running_dispatcher
 from consumer.settings import Settings
 from consumer.wire.selections import Reply, Request, decode_request, encode, salvage_request
 
 _WAITING_S = 0.01
 _Waiter = list[asyncio.Future[Reply]]
-"""Gets its future only if the reply is left for later, which most are not."""
+"""Empty, or one future. Most requests are answered at once, and never pay for a future."""
 
 
 class Selections:
@@ -33,9 +33,9 @@ class Selections:
         self._latencies_s: list[float] = []
 
     @contextmanager
-    def refreshed(self, settings: Settings) -> Iterator[None]:
-        """Requests can be answered within this block."""
-        with dispatching(settings, self._recorder, self._wake) as self._dispatcher:
+    def running(self, settings: Settings) -> Iterator[None]:
+        """Run the dispatcher's background threads. Requests can be answered only in this block."""
+        with running_dispatcher(settings, self._recorder, self._wake) as self._dispatcher:
             yield
 
     async def select(self, body: bytes) -> Response:
@@ -58,7 +58,7 @@ class Selections:
         return reply
 
     def refusal(self, request: Request, error: SelectionError) -> Reply:
-        # The histogram's count is what alerts take for the number of requests.
+        # Alerts count requests by the latency histogram, so a refusal must be in it too.
         self._latencies_s.append(0)
         return self._dispatcher.refusal(request, error)
 
@@ -87,8 +87,8 @@ class Selections:
             self._schedule()
         elif self._dispatcher.waiting and not self._timer_set:
             self._timer_set = True
-            self._loop.call_later(_WAITING_S, self._look_again)
+            self._loop.call_later(_WAITING_S, self._on_timer)
 
-    def _look_again(self) -> None:
+    def _on_timer(self) -> None:
         self._timer_set = False
         self._schedule()

@@ -40,7 +40,7 @@ def serve_api(settings: Settings, recorder: Recorder, stop: threading.Event) -> 
 class _Api:
     def __init__(self, settings: Settings, recorder: Recorder, stop: threading.Event) -> None:
         self._settings, self._recorder, self._stop = settings, recorder, stop
-        self._trouble: str | None = "starting"
+        self._why_not_ready: str | None = "starting"
         self._halt: HaltError | None = None
 
     async def run(self, listener: socket.socket) -> None:
@@ -50,34 +50,34 @@ class _Api:
         app = App(self._settings, self._recorder, selections)
         server = uvicorn.Server(_config(app))
         threading.Thread(target=self._watch_store, args=[app], name="store", daemon=True).start()
-        with selections.refreshed(self._settings):
+        with selections.running(self._settings):
             serving = asyncio.create_task(server.serve([listener]))
             while not (await asyncio.wait([serving], timeout=_TICK_S))[0]:
                 server.should_exit |= self._stop.is_set()
                 _expire_connections(server)
                 selections.tick()
                 app.record()
-                self._recorder.beat(self._trouble)
+                self._recorder.beat(self._why_not_ready)
             await serving
         if self._halt:
             raise InputError(str(self._halt))
 
     def _watch_store(self, app: App) -> None:
-        """A process that has never read Redis has nothing to serve. One that has stays ready."""
+        """Keep the app's layout and features current. The first read makes it ready for good."""
         store = Store(self._settings, _REDIS_TIMEOUT_S)
         features = store.features()
         while not self._stop.is_set():
             try:
-                app.counted, app.features = store.layout(), features.by_campaign(fresh=True)
+                app.layout, app.features = store.layout(), features.by_campaign(fresh=True)
                 self._recorder.reached("redis")
-                self._trouble = None
+                self._why_not_ready = None
             except HaltError as halt:
-                if self._trouble:
+                if self._why_not_ready:
                     self._halt = halt
                     self._stop.set()
             except UnavailableError as error:
-                self._trouble = self._trouble and str(error)
-            self._stop.wait(_RETRY_S if self._trouble else PERIOD_S)
+                self._why_not_ready = self._why_not_ready and str(error)
+            self._stop.wait(_RETRY_S if self._why_not_ready else PERIOD_S)
 
 
 def _config(app: App) -> uvicorn.Config:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from consumer.policies.holds import Hold
 from consumer.records import Record, is_same
-from consumer.serve.exhaustion import is_unnoted
+from consumer.serve.exhaustion import has_unsaved_exhaustion
 from consumer.serve.scheduled import Scheduled
 from consumer.serve.segmented import snapshot_of
 from consumer.serve.snapshot import CacheBudget, Snapshot
@@ -17,6 +17,7 @@ from consumer.views.sums import Sums
 LARGE = 1000
 """A campaign is large with more ads or tallies than this."""
 _CACHED_ADS = 300_000
+"""The bound on the sum of `Entry.size`, which measures memory in ads."""
 _OVERHEAD_ADS = 15
 _AD_BYTES, _TALLIES_AN_AD = 1000, 4
 
@@ -29,6 +30,7 @@ class Entry:
     used_s: float = -math.inf
     """When a request last came. This alone is written by the thread that answers."""
     read_s: float = -math.inf
+    """When its counts were last read from Redis."""
     spent_s: float = 0
     """The processor time that its last refresh took."""
     recheck_s: float = -math.inf
@@ -49,24 +51,24 @@ class Entry:
     def size(self) -> int:
         index = self.snapshot.counts.index
         ads = max(len(index.ads), len(index.names) // _TALLIES_AN_AD)
-        return ads + self.snapshot.ahead_bytes // _AD_BYTES + _OVERHEAD_ADS
+        return ads + self.snapshot.contexts_bytes // _AD_BYTES + _OVERHEAD_ADS
 
 
 class Cache:
-    """One thread changes it. Any may read `entries`, and call `made`."""
+    """One thread changes it. Any may read `entries`, and call `build`."""
 
     def __init__(self) -> None:
         self.entries: dict[str, Entry] = {}
-        self.unnoted: dict[str, Counts] = {}
-        """For `Exhaustion`."""
+        self.unsaved_exhaustion: dict[str, Counts] = {}
+        """For `ExhaustionWriter`: counts whose exhausted ads differ from their record's."""
         self._budget = CacheBudget()
         self._size = 0
 
     @property
-    def is_roomy(self) -> bool:
+    def is_under_half_full(self) -> bool:
         return self._size < _CACHED_ADS // 2
 
-    def made(
+    def build(
         self,
         name: str,
         record: Record,
@@ -74,7 +76,7 @@ class Cache:
         holds: Mapping[str, Hold],
         last: Snapshot | None,
     ) -> Snapshot:
-        """Return the snapshot that follows `last`, which is itself if nothing has changed."""
+        """Return a snapshot of these counts, or `last` itself if nothing has changed."""
         if last is None:
             return snapshot_of(name, Counts(record, sums, time.time(), holds=holds), self._budget)
         edited = not is_same(record, last.counts.record)
@@ -83,7 +85,7 @@ class Cache:
         if not counts.differs_from(last.counts):
             return last
         snapshot = snapshot_of(name, counts, self._budget, last)
-        # An edit must take effect at once, so it does not wait for the tables.
+        # An edit must take effect at once, so its snapshot is not warmed up first.
         if not edited:
             snapshot.warm_up_like(last)
         return snapshot
@@ -91,35 +93,35 @@ class Cache:
     def unfitted(
         self, name: str, record: Record, sums: Sums, holds: Mapping[str, Hold]
     ) -> Snapshot:
-        """Return a provisional snapshot that goes by totals alone, whatever the time or visitor."""
+        """Return a provisional snapshot from totals alone, with no model of time or features."""
         counts = Counts(record, replace(sums, past=None), time.time(), holds=holds)
         counts.is_provisional = True
         return snapshot_of(name, counts, self._budget, refit=False)
 
     def provisional(self, last: Snapshot, record: Record, holds: Mapping[str, Hold]) -> Snapshot:
-        """Put an edit in force with the counts and the fits of `last`, which is quick."""
+        """Apply an edit quickly, by reusing the counts and the fitted models of `last`."""
         if is_same(record, last.counts.record) and last.counts.has_holds(holds):
             return last
         return self._without_refit(last, record, holds)
 
     def put(self, snapshot: Snapshot) -> Entry:
         name, counts = snapshot.name, snapshot.counts
-        lasts = math.isinf(counts.index.availability.until_s)
-        selector = snapshot if lasts else Scheduled(snapshot, self._brought_forward)
+        has_schedule = math.isfinite(counts.index.availability.until_s)
+        selector = Scheduled(snapshot, self._advance) if has_schedule else snapshot
         if entry := self.entries.get(name):
             self._size -= entry.size
             entry.snapshot, entry.selector = snapshot, selector
         else:
             entry = self.entries[name] = Entry(snapshot, selector)
         self._size += entry.size
-        if is_unnoted(counts):
-            self.unnoted[name] = counts
+        if has_unsaved_exhaustion(counts):
+            self.unsaved_exhaustion[name] = counts
         else:
-            self.unnoted.pop(name, None)
+            self.unsaved_exhaustion.pop(name, None)
         return entry
 
     def trim(self) -> None:
-        """Anyone can invent a campaign in a request, so those with no ads go first."""
+        """Evict the least recently used, but first those with no ads, which anyone can name."""
         if self._size > _CACHED_ADS:
             worth = {n: (e.size > _OVERHEAD_ADS, e.used_s) for n, e in self.entries.items()}
             for name in sorted(worth, key=worth.__getitem__):
@@ -127,7 +129,7 @@ class Cache:
                 if self._size <= _CACHED_ADS * 0.9:
                     break
 
-    def _brought_forward(self, last: Snapshot) -> Snapshot:
+    def _advance(self, last: Snapshot) -> Snapshot:
         return self._without_refit(last, last.counts.record, last.counts.holds)
 
     def _without_refit(self, last: Snapshot, record: Record, holds: Mapping[str, Hold]) -> Snapshot:

@@ -1,17 +1,17 @@
 """Answers requests from the snapshots, for any transport. It does no I/O, and never blocks.
 
-A plain request is answered on the spot. The others queue by campaign, and campaigns take turns of a
-millisecond or so. In each turn new requests go first, so a costly one holds up nobody for long.
+A plain request (one ad, with no `ads` or `exclude`) is answered on the spot. The others queue by
+campaign, and campaigns take turns of a millisecond or so. In each turn new requests go first, so a
+costly one holds up nobody for long.
 """
 
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from heapq import heappop, heappush
 from itertools import islice
-from typing import Generic, Literal, TypeVar
+from typing import Generic
 
 import structlog
 
@@ -21,9 +21,11 @@ from consumer.metrics import catalogue
 from consumer.metrics.recorder import Recorder
 from consumer.serve.backlog import BEHIND_S, STALE_S
 from consumer.serve.cache import Entry
+from consumer.serve.draft import Draft, Rng
+from consumer.serve.queues import CampaignQueue, QueuedReply, ReplyTo, Task, Ticket
 from consumer.serve.refresher import Refresher
 from consumer.serve.reviewer import Unreviewed
-from consumer.serve.snapshot import Dice, Order, Snapshot
+from consumer.serve.snapshot import Snapshot
 from consumer.wire.selections import Failure, Reply, Request, Selection
 
 log = structlog.get_logger()
@@ -36,50 +38,21 @@ ERROR_CODES = (
     "expired",
     "shed",
 )
-_UNREAD = "the worker cannot read Redis, or is still reading this campaign"
-_LEAST_DEADLINE_MS = 1e11
+_NOT_LOADED = "the worker cannot read Redis, or is still reading this campaign"
+_MIN_DEADLINE_MS = 1e11
+"""A smaller deadline must have been sent in seconds, or as a duration."""
 _BUSY_SHARE = 0.1
-"""Of a core. It is low, as an unchecked refresher keeps this thread from using much more."""
+"""Above this share of a core, this thread is busy and the refresher slows down. It is low, because
+a refresher at full speed takes the GIL so often that this thread cannot use much more."""
 _REPORT_S, _REPORT_S_A_CAMPAIGN = 2.0, 0.002
 _QUEUES_COMPARED = 50
 _TURN_S = 0.001
-_ORDERS_AT_ONCE = 128
+_REQUESTS_A_TURN = 128
 _QUEUED_NAMES, _OVERHEAD_NAMES = 500_000, 10
-"""The queues are bounded by their requests' ads and context keys. Half may be waiting for Redis."""
-
-_To = TypeVar("_To")
-"""Whatever a transport needs to send a reply."""
+"""The bound on the sum of `Ticket.size`. At most half of it may be waiting for Redis."""
 
 
-@dataclass(slots=True)
-class _Ticket(Generic[_To]):
-    request: Request
-    to: _To
-    campaign: str
-    received_s: float
-    size: int
-    state: Literal["loading", "queued", "closed"] = "loading"
-
-
-@dataclass(slots=True)
-class _Task(Generic[_To]):
-    steps: Iterator[None]
-    tickets: list[_Ticket[_To]]
-
-
-@dataclass
-class _Queue(Generic[_To]):
-    new: deque[_Ticket[_To]] = field(default_factory=deque)
-    unbegun: deque[_Task[_To]] = field(default_factory=deque)
-    """Each gets a short run to itself, and only then waits behind the `long` ones."""
-    long: deque[_Task[_To]] = field(default_factory=deque)
-
-    @property
-    def tickets(self) -> list[_Ticket[_To]]:
-        return [*self.new, *(each for task in (*self.unbegun, *self.long) for each in task.tickets)]
-
-
-class Dispatcher(Generic[_To]):
+class Dispatcher(Generic[ReplyTo]):
     """For one thread. `wake` is called from another, when `work` has something new to do."""
 
     def __init__(
@@ -88,24 +61,25 @@ class Dispatcher(Generic[_To]):
         unreviewed: Unreviewed,
         recorder: Recorder,
         wake: Callable[[], None],
-        dice: Dice | None = None,
+        rng: Rng | None = None,
     ) -> None:
         self.waiting = 0
         """Requests that `submit` has left for later, and that have no reply yet."""
         self._refresher, self._entries = refresher, refresher.entries
         self._unreviewed, self._first = unreviewed, unreviewed.first
-        self._recorder, self._wake, self._dice = recorder, wake, dice or Dice()
-        self._queues: dict[str, _Queue[_To]] = {}
-        self._loading: list[tuple[float, int, _Ticket[_To]]] = []
+        self._recorder, self._wake, self._rng = recorder, wake, rng or Rng()
+        self._queues: dict[str, CampaignQueue[ReplyTo]] = {}
+        self._loading: list[tuple[float, int, Ticket[ReplyTo]]] = []
         """A heap of when each request stops waiting for Redis."""
-        self._loaded: deque[_Ticket[_To]] = deque()
+        self._loaded: deque[Ticket[ReplyTo]] = deque()
+        """Tickets whose campaign has loaded. The refresher's thread appends to it."""
         self._size = 0
         self._sizes: Counter[str] = Counter()
-        """Of the requests that wait, in all and by campaign."""
+        """The size of the waiting tickets by campaign. `_size` is their sum."""
         self._loading_size = 0
-        """Of those that wait for Redis. `_make_room` cannot shed them."""
-        self._worked_s = self._recorded_s = self._reported_s = 0.0
-        self._replies: list[tuple[_To, Reply, float]] = []
+        """The part of `_size` that waits for Redis. `_make_room` cannot shed it."""
+        self._cpu_s = self._recorded_s = self._reported_s = 0.0
+        self._replies: list[QueuedReply[ReplyTo]] = []
         self._served: defaultdict[str, int] = defaultdict(int)
         """The selections that are not in the metrics yet, by campaign."""
         for code in ERROR_CODES:
@@ -115,7 +89,7 @@ class Dispatcher(Generic[_To]):
     def has_work(self) -> bool:
         return bool(self.waiting and (self._queues or self._loaded))
 
-    def submit(self, request: Request, to: _To, received_s: float) -> Reply | None:
+    def submit(self, request: Request, reply_to: ReplyTo, received_s: float) -> Reply | None:
         """Return the reply, or None if `work` will. `received_s` is on the monotonic clock."""
         if request.deadline and request.deadline < time.time() * 1000:
             return self.refusal(request, _expired(request))
@@ -126,13 +100,14 @@ class Dispatcher(Generic[_To]):
             entry.used_s = received_s
             if request.ads is None and not request.exclude and (request.count or 1) == 1:
                 try:
-                    selection = entry.selector.select_one(request, self._dice)
+                    selection = entry.selector.select_one(request, self._rng)
                 except SelectionError as error:
                     return self.refusal(request, error)
                 if selection is not None:
                     self._served[name] += 1
                     self._first[name][selection.ad] += 1
                     return Reply(request.request_id, name, [selection])
+        # Leave it for `work`, if there is room.
         size = _OVERHEAD_NAMES + len(request.ads or ()) + len(request.exclude or ())
         size += len(request.context or ())
         loading = not entry or request.fresh
@@ -140,20 +115,20 @@ class Dispatcher(Generic[_To]):
             return self.refusal(request, _shed())
         if self._size + size > _QUEUED_NAMES and not self._make_room(name):
             return self.refusal(request, _shed())
-        ticket = _Ticket(request, to, name, received_s, size)
+        ticket = Ticket(request, reply_to, name, received_s, size)
         self.waiting, self._size = self.waiting + 1, self._size + size
         self._sizes[name] += size
         if loading:
             self._loading_size += size
-            until_s = received_s + _patience_s(request, has_snapshot=bool(entry))
+            until_s = received_s + _load_timeout_s(request, has_snapshot=bool(entry))
             heappush(self._loading, (until_s, id(ticket), ticket))
             self._refresher.load(name, partial(self._on_loaded, ticket), fresh=request.fresh)
         else:
             self._enqueue(ticket)
         return None
 
-    def work(self) -> list[tuple[_To, Reply, float]]:
-        """Work for a moment. Returns the replies that are ready, and when each request came.
+    def work(self) -> list[QueuedReply[ReplyTo]]:
+        """Work on the waiting requests for a millisecond or so. Returns the replies that are ready.
 
         Call it while `has_work`, after `wake`, and every 10 ms while any is `waiting`.
         """
@@ -165,7 +140,7 @@ class Dispatcher(Generic[_To]):
         while self._queues and time.monotonic() < now_s + _TURN_S:
             queue = self._queues.pop(name := next(iter(self._queues)))
             self._take_turn(name, queue)
-            if queue.new or queue.unbegun or queue.long:
+            if queue.new or queue.unstarted or queue.long:
                 self._queues[name] = queue
         replies, self._replies = self._replies, []
         return replies
@@ -177,9 +152,9 @@ class Dispatcher(Generic[_To]):
     def record(self) -> None:
         """Tell the metrics and the refresher how things stand. Call it a few times a second."""
         now_s = time.monotonic()
-        share = (time.thread_time() - self._worked_s) / (now_s - self._recorded_s or 1)
+        share = (time.thread_time() - self._cpu_s) / (now_s - self._recorded_s or 1)
         self._refresher.set_busy(share > _BUSY_SHARE)
-        self._worked_s, self._recorded_s = time.thread_time(), now_s
+        self._cpu_s, self._recorded_s = time.thread_time(), now_s
         # Each campaign costs a series in the report, so many are reported less often.
         if now_s >= self._reported_s + min(len(self._served) * _REPORT_S_A_CAMPAIGN, _REPORT_S):
             self._reported_s = now_s
@@ -187,24 +162,25 @@ class Dispatcher(Generic[_To]):
 
     def _report_selections(self) -> None:
         for name, count in self._served.items():
-            # Anyone can invent a campaign in a request, and each label value costs a series.
+            # A request can name any campaign, so only listed ones get a series of their own.
             listed = (entry := self._entries.get(name)) and entry.snapshot.counts.record.listed
             self._recorder.add(catalogue.SELECTIONS, count, name if listed else "")
         self._served.clear()
         self._unreviewed.trim()
 
-    def _on_loaded(self, ticket: _Ticket[_To]) -> None:
+    def _on_loaded(self, ticket: Ticket[ReplyTo]) -> None:
         self._loaded.append(ticket)
         self._wake()
 
-    def _admit(self, ticket: _Ticket[_To]) -> None:
+    def _admit(self, ticket: Ticket[ReplyTo]) -> None:
+        """Queue a ticket once its load has ended or timed out, whichever is first."""
         if ticket.state == "loading":
             self._loading_size -= ticket.size
             self._enqueue(ticket)
 
-    def _enqueue(self, ticket: _Ticket[_To]) -> None:
+    def _enqueue(self, ticket: Ticket[ReplyTo]) -> None:
         if (queue := self._queues.get(ticket.campaign)) is None:
-            queue = self._queues[ticket.campaign] = _Queue()
+            queue = self._queues[ticket.campaign] = CampaignQueue()
         ticket.state = "queued"
         queue.new.append(ticket)
 
@@ -219,82 +195,91 @@ class Dispatcher(Generic[_To]):
             self._close(ticket, _shed())
         return True
 
-    def _take_turn(self, name: str, queue: _Queue[_To]) -> None:
+    def _take_turn(self, name: str, queue: CampaignQueue[ReplyTo]) -> None:
         if queue.new:
             if entry := self._entries.get(name):
                 entry.used_s = queue.new[-1].received_s
             until_s = time.monotonic() + _TURN_S
             self._start_new(entry, queue, until_s)
         until_s = time.monotonic() + _TURN_S
-        while queue.unbegun and time.monotonic() < until_s:
-            if not self._run(task := queue.unbegun.popleft(), time.monotonic() + 2 * _TURN_S):
+        while queue.unstarted and time.monotonic() < until_s:
+            if not self._run(task := queue.unstarted.popleft(), time.monotonic() + 2 * _TURN_S):
                 queue.long.append(task)
         while queue.long and self._run(queue.long[0], until_s):
             queue.long.popleft()
 
-    def _start_new(self, entry: Entry | None, queue: _Queue[_To], until_s: float) -> None:
+    def _start_new(
+        self, entry: Entry | None, queue: CampaignQueue[ReplyTo], until_s: float
+    ) -> None:
         """Answer the new requests that are quick, and make tasks of the others."""
-        bulk: dict[tuple[Snapshot, int], list[tuple[_Ticket[_To], Order]]] = defaultdict(list)
-        for _ in range(min(len(queue.new), _ORDERS_AT_ONCE)):
+        # Drafts can be filled together if they share a snapshot and a number of slots.
+        bulk: dict[tuple[Snapshot, int], list[tuple[Ticket[ReplyTo], Draft]]] = defaultdict(list)
+        for _ in range(min(len(queue.new), _REQUESTS_A_TURN)):
             oldest = queue.new[0]
             # When behind, only the newest can still be in time.
-            behind = oldest.received_s < until_s - BEHIND_S and self._is_wanted(oldest)
+            behind = oldest.received_s < until_s - BEHIND_S and self._still_wanted(oldest)
             ticket = queue.new.pop() if behind else queue.new.popleft()
-            if not self._is_wanted(ticket):
+            if not self._still_wanted(ticket):
                 continue
             try:
                 if entry is None:
-                    raise SelectionError("unavailable", _UNREAD)
-                snapshot = entry.selector.current()
-                if (own := snapshot.for_request(ticket.request)) is None:
-                    queue.unbegun.append(_Task(self._first_seen(snapshot, ticket), [ticket]))
-                elif (order := own.order(ticket.request, self._dice)) is None:
-                    queue.unbegun.append(_Task(self._slowly(own, ticket), [ticket]))
-                elif own.fills_in_bulk(order):
-                    bulk[own, order.slots].append((ticket, order))
-                elif own.fill_quickly(order, self._dice) is None:
-                    self._close(ticket, order.selections)
+                    raise SelectionError("unavailable", _NOT_LOADED)
+                snapshot, steps = entry.selector.current(), None
+                if (in_context := snapshot.cached_context(ticket.request)) is None:
+                    steps = self._fill_for_new_context(snapshot, ticket)
+                elif (draft := in_context.start_draft(ticket.request, self._rng)) is None:
+                    steps = self._fill_in_steps(in_context, ticket)
+                elif in_context.fills_in_bulk(draft):
+                    bulk[in_context, draft.slots].append((ticket, draft))
+                elif in_context.fill_from_cache(draft, self._rng) is None:
+                    self._close(ticket, draft.selections)
                 else:
-                    queue.unbegun.append(_Task(self._slowly(own, ticket, order), [ticket]))
+                    steps = self._fill_in_steps(in_context, ticket, draft)
+                if steps:
+                    queue.unstarted.append(Task(steps, [ticket]))
             except Exception as error:
                 self._fail([ticket], error)
             if time.monotonic() > until_s:
                 break
-        for (own, _), pairs in bulk.items():
-            queue.unbegun.append(_Task(self._in_bulk(own, pairs), [t for t, _ in pairs]))
+        for (snapshot, _slots), pairs in bulk.items():
+            tickets = [ticket for ticket, _ in pairs]
+            queue.unstarted.append(Task(self._fill_in_bulk(snapshot, pairs), tickets))
 
-    def _first_seen(self, snapshot: Snapshot, ticket: _Ticket[_To]) -> Iterator[None]:
-        own = snapshot.work_out(ticket.request)
+    def _fill_for_new_context(self, snapshot: Snapshot, ticket: Ticket[ReplyTo]) -> Iterator[None]:
+        in_context = snapshot.compute_context(ticket.request)
         yield
-        yield from self._slowly(own, ticket, own.order(ticket.request, self._dice))
+        draft = in_context.start_draft(ticket.request, self._rng)
+        yield from self._fill_in_steps(in_context, ticket, draft)
 
-    def _slowly(
-        self, snapshot: Snapshot, ticket: _Ticket[_To], order: Order | None = None
+    def _fill_in_steps(
+        self, snapshot: Snapshot, ticket: Ticket[ReplyTo], draft: Draft | None = None
     ) -> Iterator[None]:
-        while order is None:
-            yield from snapshot.build_tables()
-            order = snapshot.order(ticket.request, self._dice)
-        yield from snapshot.fill(order, self._dice)
-        self._close(ticket, order.selections)
+        while draft is None:
+            yield from snapshot.precompute()
+            draft = snapshot.start_draft(ticket.request, self._rng)
+        yield from snapshot.fill(draft, self._rng)
+        self._close(ticket, draft.selections)
 
-    def _in_bulk(
-        self, snapshot: Snapshot, pairs: list[tuple[_Ticket[_To], Order]]
+    def _fill_in_bulk(
+        self, snapshot: Snapshot, pairs: list[tuple[Ticket[ReplyTo], Draft]]
     ) -> Iterator[None]:
-        yield from snapshot.fill_all([order for _, order in pairs], self._dice)
-        for ticket, order in pairs:
-            self._close(ticket, order.selections)
+        yield from snapshot.fill_in_bulk([draft for _, draft in pairs], self._rng)
+        for ticket, draft in pairs:
+            self._close(ticket, draft.selections)
 
-    def _run(self, task: _Task[_To], until_s: float) -> bool:
-        """Work on a task at least once, and until then. Return whether it has ended."""
+    def _run(self, task: Task[ReplyTo], until_s: float) -> bool:
+        """Run a task's steps until `until_s`, and at least one. Return whether it has ended."""
         try:
-            for _ in task.steps if any(map(self._is_wanted, task.tickets)) else ():
+            if not any(map(self._still_wanted, task.tickets)):
+                return True
+            for _ in task.steps:
                 if time.monotonic() > until_s:
                     return False
         except Exception as error:
             self._fail(task.tickets, error)
         return True
 
-    def _fail(self, tickets: list[_Ticket[_To]], error: Exception) -> None:
+    def _fail(self, tickets: list[Ticket[ReplyTo]], error: Exception) -> None:
         """A fault in one request's work must not end the others'."""
         if not isinstance(error, SelectionError):
             if self._recorder.seldom("request"):
@@ -303,15 +288,15 @@ class Dispatcher(Generic[_To]):
         for ticket in tickets:
             self._close(ticket, error)
 
-    def _is_wanted(self, ticket: _Ticket[_To]) -> bool:
-        """Refuse the request if its sender no longer waits."""
+    def _still_wanted(self, ticket: Ticket[ReplyTo]) -> bool:
+        """Whether the sender still waits for a reply. If not, the ticket is refused and closed."""
         if (deadline := ticket.request.deadline) and deadline < time.time() * 1000:
             self._close(ticket, _expired(ticket.request))
         elif not deadline and time.monotonic() > ticket.received_s + STALE_S:
             self._close(ticket, _shed())
         return ticket.state != "closed"
 
-    def _close(self, ticket: _Ticket[_To], outcome: list[Selection] | SelectionError) -> None:
+    def _close(self, ticket: Ticket[ReplyTo], outcome: list[Selection] | SelectionError) -> None:
         if ticket.state == "closed":
             return
         ticket.state, name = "closed", ticket.campaign
@@ -329,17 +314,17 @@ class Dispatcher(Generic[_To]):
                 for selection in outcome[1:]:
                     later[selection.ad] += 1
             reply = Reply(ticket.request.request_id, name, outcome)
-        self._replies.append((ticket.to, reply, ticket.received_s))
+        self._replies.append((ticket.reply_to, reply, ticket.received_s))
 
 
-def _patience_s(request: Request, *, has_snapshot: bool) -> float:
+def _load_timeout_s(request: Request, *, has_snapshot: bool) -> float:
     """How long to wait for Redis. With a snapshot to fall back on, leave time to use it."""
     left_s = request.deadline / 1000 - time.time() if request.deadline else STALE_S
     return min(left_s, STALE_S) / (2 if has_snapshot else 1)
 
 
 def _expired(request: Request) -> SelectionError:
-    if (request.deadline or 0) < _LEAST_DEADLINE_MS:
+    if (request.deadline or 0) < _MIN_DEADLINE_MS:
         return SelectionError("invalid_request", "deadline must be in milliseconds since 1970")
     return SelectionError("expired", "by the worker's clock, the request's deadline has passed")
 

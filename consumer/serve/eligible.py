@@ -10,18 +10,22 @@ from consumer.views.ad_index import AdIndex
 from consumer.wire.selections import Request
 
 _NEVER_SEEN = -1
-_LAPSES = {"scheduled": "before its start", "ended": "past its end", "exhausted": "at a maximum"}
+_WHY_INACTIVE = {
+    "scheduled": "before its start",
+    "ended": "past its end",
+    "exhausted": "at a maximum",
+}
 
 
-def named(index: AdIndex, request: Request) -> tuple[list[str], Indices]:
-    """The eligible ones of the request's `ads`, and their rows.
+def eligible_ads(index: AdIndex, request: Request) -> tuple[list[str], Indices]:
+    """Return those of the request's `ads` that may be shown, and their rows in the index.
 
     A merged ad competes once, and is returned under the name that the request gave it.
     """
     merges = index.record.merges
     found = list(map(index.active_places.get, request.ads or ()))  # type: ignore[arg-type]
     if not request.exclude and None not in (places := set(found)) and len(places) == len(found):
-        # Different active ads, as is usual. Nothing below would change them.
+        # The usual case, and a fast path: all are active, and no two are the same ad.
         return list(request.ads or ()), index.active[np.array(found, np.intp)]  # type: ignore[arg-type]
     names = list(map(str, request.ads or ()))
     given = dict(zip(map(merges.get, names, names) if merges else names, names, strict=True))
@@ -36,8 +40,8 @@ def no_eligible_ads(campaign: str, index: AdIndex, request: Request) -> Selectio
     if request.ads is not None or index.active_ads:
         why = f"campaign {campaign!r} may show none of the ads that the request allows"
     elif statuses := index.availability.kinds:
-        reasons = ["paused or retired"] * bool(statuses - _LAPSES.keys())
-        reasons += [reason for status, reason in _LAPSES.items() if status in statuses]
+        reasons = ["paused or retired"] * bool(statuses - _WHY_INACTIVE.keys())
+        reasons += [reason for status, reason in _WHY_INACTIVE.items() if status in statuses]
         why = f"every ad of campaign {campaign!r} is {' or '.join(reasons)}"
     else:
         why = f"campaign {campaign!r} lists no ads; `adlever ads add` lists some"

@@ -34,7 +34,7 @@ class Leadership:
         self._expires_s = now_s + _LISTEN_FIRST_S
         self._heartbeat_s = -math.inf
         self._claim: _Claim | None = None
-        """This worker's claim until a greater one is heard. For that long it is subscribed."""
+        """Our claim, until a greater one is heard. Meanwhile we subscribe to the requests."""
         self._leaving = False
         self.leading = False
 
@@ -43,11 +43,12 @@ class Leadership:
         return self._leader.term > 0
 
     @property
-    def in_the_running(self) -> bool:
+    def is_candidate(self) -> bool:
         """Whether this worker leads, or has a claim on its way."""
         return self._claim is not None
 
     def tick(self, now_s: float) -> bytes:
+        """Withdraw a beaten claim, send a leader's heartbeat, or claim once the lease expires."""
         if self._claim and self._leader > self._claim:
             self._claim = None
             return pack("UNSUBSCRIBE", self._channels.select)
@@ -55,13 +56,13 @@ class Leadership:
             return b""
         if self.leading:
             self._heartbeat_s = now_s
-            return self._say(b"leave" if self._leaving else b"lead", self._leader.term)
+            return self._publish(b"leave" if self._leaving else b"lead", self._leader.term)
         if self._leaving or now_s < self._expires_s:
             return b""
         self._heartbeat_s, self._claim = now_s, _Claim(self._leader.term + 1, self._worker)
-        return pack("SUBSCRIBE", self._channels.select) + self._say(b"lead", self._claim.term)
+        return pack("SUBSCRIBE", self._channels.select) + self._publish(b"lead", self._claim.term)
 
-    def hear(self, message: bytes, now_s: float) -> None:
+    def on_claim(self, message: bytes, now_s: float) -> None:
         try:
             verb, term, worker = message.split()
             claim = _Claim(int(term), worker)
@@ -77,5 +78,5 @@ class Leadership:
         """Ask for a successor with the next tick. This worker leads on until one has claimed."""
         self._leaving, self._heartbeat_s = True, -math.inf
 
-    def _say(self, verb: bytes, term: int) -> bytes:
+    def _publish(self, verb: bytes, term: int) -> bytes:
         return pack_publish(self._channels.leader, b"%b %d %b" % (verb, term, self._worker))

@@ -18,11 +18,11 @@ from consumer.metrics.recorder import Recorder
 from consumer.redis.failover import watching_for_failover
 from consumer.redis.link import Link, checked, pack, pack_publish
 from consumer.redis.server import Server
-from consumer.serve.answers import Answers
 from consumer.serve.backlog import STALE_S, Backlog
 from consumer.serve.dispatcher import Dispatcher
 from consumer.serve.leadership import HEARTBEAT_S, Leadership
-from consumer.serve.service import dispatching
+from consumer.serve.responder import Responder
+from consumer.serve.threads import running_dispatcher
 from consumer.settings import Settings
 from consumer.store import Store
 from consumer.wire.ids import new_id
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 _REDIS_TIMEOUT_S = 0.5
 _RETRY_S = 0.2
 _SILENCE_S = 3.0
-"""A leader speaks several times a second, so silence for this long means a dead connection."""
+"""A leader sends heartbeats several times a second, so this much silence means a dead link."""
 _HANDOVER_S = 0.5
 _READS_A_TURN = 64
 _WAITING_S = 0.01
@@ -46,13 +46,14 @@ def serve(settings: Settings, recorder: Recorder, stop: threading.Event) -> None
     store = Store(settings, _REDIS_TIMEOUT_S)
     server = Server(*settings.requests_redis, _REDIS_TIMEOUT_S)
     dependency = "requests_redis" if settings.requests_redis_url else "redis"
-    alarm = _Alarm()
-    with dispatching(settings, recorder, alarm.ring) as dispatcher:
-        answers = Answers(dispatcher, store.channels, recorder)
+    wakeup = _Wakeup()
+    with running_dispatcher(settings, recorder, wakeup.set) as dispatcher:
+        responder = Responder(dispatcher, store.channels, recorder)
         opened = False
         while not stop.is_set():
             try:
-                # Only at the start: pub/sub and the last counts outlive the node with the layout.
+                # Check the store's format once only. Later, serving must go on from its snapshots
+                # even while the node that holds the layout is down.
                 if not opened:
                     store.layout()
                     opened = True
@@ -60,17 +61,19 @@ def serve(settings: Settings, recorder: Recorder, stop: threading.Event) -> None
                     closing(server.link()) as link,
                     watching_for_failover(server, link.node) as demoted,
                 ):
-                    session = _Session(link, store.channels, dispatcher, answers, alarm, recorder)
+                    session = _Session(
+                        link, store.channels, dispatcher, responder, wakeup, recorder
+                    )
                     recorder.reached(dependency)
                     session.run(stop, demoted)
             except HaltError as halt:
                 raise InputError(str(halt)) from None
             except UnavailableError as error:
-                _report(recorder, error, dependency if opened else "redis")
+                _report_outage(recorder, error, dependency if opened else "redis")
                 stop.wait(_RETRY_S)
 
 
-def _report(recorder: Recorder, error: UnavailableError, dependency: str) -> None:
+def _report_outage(recorder: Recorder, error: UnavailableError, dependency: str) -> None:
     if dependency == "redis":
         recorder.missed(error)
     else:
@@ -81,18 +84,18 @@ def _report(recorder: Recorder, error: UnavailableError, dependency: str) -> Non
     recorder.beat(str(error))
 
 
-class _Alarm:
+class _Wakeup:
     """Lets another thread end the wait for a socket."""
 
     def __init__(self) -> None:
         self.fileno, self._writing = os.pipe()
         os.set_blocking(self._writing, False)
 
-    def ring(self) -> None:
+    def set(self) -> None:
         with suppress(BlockingIOError):
             os.write(self._writing, b"!")
 
-    def silence(self) -> None:
+    def clear(self) -> None:
         os.read(self.fileno, 65536)
 
 
@@ -104,34 +107,38 @@ class _Session:
         link: Link,
         channels: Channels,
         dispatcher: Dispatcher[bytes],
-        answers: Answers,
-        alarm: _Alarm,
+        responder: Responder,
+        wakeup: _Wakeup,
         recorder: Recorder,
     ) -> None:
         name = new_id().encode()
         self._link, self._channels, self._recorder = link, channels, recorder
-        self._dispatcher, self._answers, self._alarm = dispatcher, answers, alarm
-        self._unread, self._unread_or_alarm = select.poll(), select.poll()
-        self._unread.register(link.fileno(), select.POLLIN)
-        for fileno in (link.fileno(), alarm.fileno):
-            self._unread_or_alarm.register(fileno, select.POLLIN)
+        self._dispatcher, self._responder, self._wakeup = dispatcher, responder, wakeup
+        self._socket, self._socket_or_wakeup = select.poll(), select.poll()
+        self._socket.register(link.fileno(), select.POLLIN)
+        for fileno in (link.fileno(), wakeup.fileno):
+            self._socket_or_wakeup.register(fileno, select.POLLIN)
         self._own_channel = channels.worker_prefix + name
         self._backlog = Backlog()
         self._subscribed = True
         self._requested_s = -math.inf
-        self._says_busy = False
+        self._signals_busy = False
         link.subscribe([self._own_channel, channels.leader, channels.roll_call])
-        self._heard_s = self._emptied_s = self._record_s = time.monotonic()
+        self._heard_s = self._drained_s = self._record_s = time.monotonic()
         self._leadership = Leadership(channels, name, self._heard_s)
 
     def run(self, stop: threading.Event, demoted: threading.Event) -> None:
         while not (stop.is_set() or demoted.is_set()):
             self._turn()
-            self._say_if_busy()
+            self._signal_busy()
+        self._drain()
+
+    def _drain(self) -> None:
+        """Hand over any leadership, unsubscribe, and answer every request that was received."""
         self._leadership.leave()
         self._link.send(self._leadership.tick(time.monotonic()))
         deadline_s = time.monotonic() + _HANDOVER_S
-        while self._leadership.in_the_running and time.monotonic() < deadline_s:
+        while self._leadership.is_candidate and time.monotonic() < deadline_s:
             self._turn()
         self._link.send(pack("UNSUBSCRIBE"))
         while self._subscribed or self._backlog or self._dispatcher.waiting:
@@ -142,17 +149,18 @@ class _Session:
             pass
 
     def _turn(self) -> None:
-        self._read(self._patience_s())
+        """Read what has arrived, shed what is stale, answer a slice of the rest, and send."""
+        self._read(self._wait_for_work())
         now_s = time.monotonic()
         commands: list[bytes] = []
         if stale := self._backlog.shed(now_s):
             self._shed(stale, now_s)
         if self._backlog:
-            received_s, messages = self._backlog.next(now_s)
-            taken, commands = self._answers.to(messages, received_s)
-            self._backlog.answered(taken, now_s)
+            received_s, messages = self._backlog.peek(now_s)
+            taken, commands = self._responder.answer(messages, received_s)
+            self._backlog.remove(taken, now_s)
         if self._dispatcher.waiting:
-            commands += self._answers.later()
+            commands += self._responder.answer_queued()
         if commands:
             self._link.send(b"".join(commands))
         if claims := self._leadership.tick(now_s):
@@ -163,46 +171,52 @@ class _Session:
             self._record(now_s)
 
     def _shed(self, requests: list[bytes], now_s: float) -> None:
-        """Drop them, but for those whose sender still waits: it will not ask this worker again."""
+        """Drop stale requests, but answer those within their deadline: they are not sent again."""
         now_ms = time.time() * 1000
         awaited = [each for each in requests if _deadline_ms(each) > now_ms]
         self._recorder.add(catalogue.SELECTION_ERRORS, len(requests) - len(awaited), "shed")
         while awaited:
-            taken, commands = self._answers.to(awaited, now_s - STALE_S)
+            taken, commands = self._responder.answer(awaited, now_s - STALE_S)
             del awaited[:taken]
             self._link.send(b"".join(commands))
 
-    def _say_if_busy(self) -> None:
-        if (busy := self._heard_s < self._requested_s + _BUSY_S) != self._says_busy:
-            self._says_busy = busy
+    def _signal_busy(self) -> None:
+        """Stay subscribed to the busy channel while requests come. Ingest counts subscribers."""
+        if (busy := self._heard_s < self._requested_s + _BUSY_S) != self._signals_busy:
+            self._signals_busy = busy
             self._link.send(pack("SUBSCRIBE" if busy else "UNSUBSCRIBE", self._channels.busy))
 
-    def _patience_s(self) -> float:
+    def _wait_for_work(self) -> float:
+        """Return how long the next read may block.
+
+        While requests wait for the refresher, this blocks instead, since it also hears the wakeup.
+        """
         if self._backlog or self._dispatcher.has_work:
             return 0
         if not self._dispatcher.waiting:
             return HEARTBEAT_S
-        if self._alarm.fileno in dict(self._unread_or_alarm.poll(_WAITING_S * 1000)):
-            self._alarm.silence()
-        self._emptied_s = min(time.monotonic(), self._emptied_s + _WAITING_S)
+        if self._wakeup.fileno in dict(self._socket_or_wakeup.poll(_WAITING_S * 1000)):
+            self._wakeup.clear()
+        self._drained_s = min(time.monotonic(), self._drained_s + _WAITING_S)
         return 0
 
     def _read(self, timeout_s: float) -> None:
         """Empty the socket, as only a request that was read can be seen to be stale."""
         replies = self._link.receive(timeout_s)
         now_s = time.monotonic()
-        # After a freeze, what is waiting has been there since the socket was last empty.
-        received_s = self._emptied_s = min(now_s, self._emptied_s + timeout_s)
+        # If this process was paused, the requests may date from when the socket was last empty.
+        received_s = self._drained_s = min(now_s, self._drained_s + timeout_s)
         for _ in range(_READS_A_TURN):
-            if not self._unread.poll(0):
-                self._emptied_s = now_s
+            if not self._socket.poll(0):
+                self._drained_s = now_s
                 break
             replies += self._link.receive(0)
         if replies:
             self._heard_s = now_s
-            self._sort(replies, received_s, now_s)
+            self._route(replies, received_s, now_s)
 
-    def _sort(self, replies: list[Any], received_s: float, now_s: float) -> None:
+    def _route(self, replies: list[Any], received_s: float, now_s: float) -> None:
+        """Pass on each message by its channel, in order, since a claim changes who answers."""
         requests = []
         own, well_known, leading = (
             self._own_channel,
@@ -210,10 +224,10 @@ class _Session:
             self._leadership.leading,
         )
         for reply in replies:
-            if type(reply) is int:
+            if type(reply) is int:  # Redis's answer to a PUBLISH of ours.
                 continue
             kind, channel, payload = reply if type(reply) is list else checked(reply)
-            if kind != b"message":
+            if kind != b"message":  # A change of subscription, with how many are left.
                 self._subscribed = payload > 0
             elif channel == own:
                 requests.append(payload)
@@ -221,9 +235,9 @@ class _Session:
                 if leading:
                     requests.append(payload)
             elif channel == self._channels.leader:
-                self._leadership.hear(payload, now_s)
+                self._leadership.on_claim(payload, now_s)
                 leading = self._leadership.leading
-            elif payload.startswith(self._channels.reply_prefix):
+            elif payload.startswith(self._channels.reply_prefix):  # A client's roll call.
                 self._link.send(pack_publish(payload, self._own_channel))
         if requests:
             self._requested_s = now_s
@@ -237,6 +251,6 @@ class _Session:
 
 
 def _deadline_ms(request: bytes) -> int:
-    """Or 0. It costs far less than decoding, which matters to a worker that is behind."""
+    """Find a request's deadline, or 0, without decoding it: a worker that sheds has no time to."""
     found = _DEADLINE.search(request)
     return int(found[1]) if found else 0

@@ -8,19 +8,16 @@ from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-import structlog
 
 from consumer.campaigns import Campaign
-from consumer.errors import HaltError, UnavailableError
 from consumer.metrics.recorder import Recorder
 from consumer.policies.holds import Review, Selections, review
 from consumer.records import Record
+from consumer.serve.periodic import attempt
 from consumer.store import RECENT_HOLDS_S, Store
 from consumer.store.reviews import Holds
 from consumer.views.ad_index import AdIndex
 from consumer.views.reader import Reader
-
-log = structlog.get_logger()
 
 _TICK_S = 0.025
 _PERIOD_S = 1.0
@@ -29,7 +26,7 @@ _MANY_SELECTIONS = 50
 _CPU_SHARE, _BURST_S = 0.01, 0.03
 """Reviews take this share of a core, after a burst of this much processor time."""
 _CAMPAIGNS_A_ROUND = 20
-_MOST_NAMES = 50_000
+_MAX_NAMES = 50_000
 _MANY_TALLIES, _LARGE_CAMPAIGNS = 1000, 20
 
 _ByCampaign = defaultdict[str, defaultdict[str, int]]
@@ -43,6 +40,7 @@ class Unreviewed:
 
     def __init__(self) -> None:
         self.first: _ByCampaign = defaultdict(partial(defaultdict, int))
+        """The selections for a request's first slot. `later` has those for its other slots."""
         self.later: _ByCampaign = defaultdict(partial(defaultdict, int))
 
     def sizes(self) -> dict[str, int]:
@@ -54,7 +52,7 @@ class Unreviewed:
     def trim(self) -> None:
         """Bound the memory. Selections that are dropped count against no ad."""
         for slots in (self.first, self.later):
-            if sum(map(len, slots.copy().values())) > _MOST_NAMES:
+            if sum(map(len, slots.copy().values())) > _MAX_NAMES:
                 slots.clear()
 
 
@@ -76,7 +74,7 @@ class Reviewer:
         """The latest campaigns with many tallies, so that their names are read only once."""
 
     def current_holds(self) -> dict[str, Holds]:
-        """Any thread may call this. Only at first does it read Redis, or raise UnavailableError."""
+        """For any thread. The first call reads Redis, and so may raise UnavailableError."""
         if not self._has_read:
             self.holds, self._has_read = self._store.reviews.holds(), True
         return self.holds
@@ -114,7 +112,7 @@ class Reviewer:
     ) -> Review | None:
         # Read after `last`, so that the totals are never older than another worker's.
         record = self._store.catalog.record(campaign)
-        # An excluded impression still shows that its ad is reported.
+        # Read without exclusions: an excluded impression still shows that its ad is reported.
         sums = self._reader.sums({campaign: Record(Campaign(), resets=record.resets)})[campaign]
         index = AdIndex(Record(), sums.names, set(), self._large.pop(campaign, None))
         if len(sums.names) > _MANY_TALLIES:
@@ -122,28 +120,18 @@ class Reviewer:
         shown = np.bincount(index.rows, sums.counts[0], len(index.ads)).astype(int).tolist()
         impressions = record.merged(zip(index.ads, shown, strict=True))
         if not (last or impressions or record.listed):
-            # Anyone can invent a campaign in a request.
+            # A request can name any campaign. Store nothing for one that does not exist.
             return None
         slots = selections.first, selections.later
         selections = Selections(*(record.merged(each.items()) for each in slots))
         return review(last, selections, impressions, self._clock(), watermark_s)
 
     def run(self, stop: threading.Event) -> None:
-        """Review until `stop` is set."""
-        rest_s, spent_until_s = _TICK_S, -math.inf
+        """Review until `stop` is set, resting after each step to keep within `_CPU_SHARE`."""
+        rest_s, throttled_until_s = _TICK_S, -math.inf
         while not stop.wait(rest_s):
-            started_s, rest_s = time.thread_time(), _TICK_S
-            try:
-                self.step()
-            except (UnavailableError, HaltError) as error:
-                rest_s = _PERIOD_S
-                if self._recorder.seldom("reviews"):
-                    log.warning("cannot record selections", error=str(error))
-            except Exception:
-                # Serving goes on, and the next review may well succeed.
-                rest_s = _PERIOD_S
-                if self._recorder.seldom("reviews"):
-                    log.exception("a review failed")
+            started_s = time.thread_time()
+            succeeded = attempt(self.step, self._recorder, "record selections")
             now_s, cost_s = time.monotonic(), (time.thread_time() - started_s) / _CPU_SHARE
-            spent_until_s = max(spent_until_s, now_s - _BURST_S / _CPU_SHARE) + cost_s
-            rest_s = max(rest_s, spent_until_s - now_s)
+            throttled_until_s = max(throttled_until_s, now_s - _BURST_S / _CPU_SHARE) + cost_s
+            rest_s = max(_TICK_S if succeeded else _PERIOD_S, throttled_until_s - now_s)

@@ -1,14 +1,13 @@
-"""The selector: a campaign's counts at one moment, and the selections that follow from them.
+"""A campaign's counts at one moment, and the selections that follow from them.
 
-It does no I/O, and what it answers never changes. It only remembers what it has worked out.
+`select_one` answers a plain request. Any other takes `start_draft`, and then one of the `fill`
+methods. A snapshot does no I/O and never changes its chances, but it caches those that it computes.
 """
 
 from array import array
 from bisect import bisect_right
 from collections.abc import Generator, Hashable, Iterator
-from dataclasses import dataclass
 from itertools import chain, repeat
-from random import Random
 from typing import Any
 from weakref import ref
 
@@ -22,8 +21,9 @@ from consumer.policies.grid import Indices
 from consumer.policies.lottery import FEW_ADS, Chances, Lottery
 from consumer.policies.race import Race, keys_of
 from consumer.policies.slates import MOST_EXCLUDED, Group
-from consumer.serve.eligible import named, no_eligible_ads
-from consumer.serve.tables import Tables, tables_of
+from consumer.serve.draft import Draft, Rng
+from consumer.serve.eligible import eligible_ads, no_eligible_ads
+from consumer.serve.precomputed import Precomputed, precompute_steps
 from consumer.views.counts import Counts
 from consumer.wire import ids
 from consumer.wire.selections import Request, Selection
@@ -37,17 +37,8 @@ _QUICK_ADS = 2000
 """The chances among more ads than this take too long without a grid."""
 
 
-class Dice:
-    """A thread's sources of chance."""
-
-    def __init__(self, seed: int | None = None) -> None:
-        self.random = Random(seed).random
-        self.rng = np.random.default_rng(seed)
-        self.ids = ids.new_ids()
-
-
 class CacheBudget:
-    """Bounds the memory of all that snapshots remember: when it is spent, they all forget."""
+    """Bounds the memory of all snapshots' caches together. When it is spent, all are emptied."""
 
     def __init__(self) -> None:
         self._spent_bytes = 0
@@ -68,34 +59,14 @@ class CacheBudget:
         self._spenders.add(ref(snapshot, self._spenders.discard))
 
 
-@dataclass(slots=True)
-class Order:
-    """A request whose slots are being filled. Ads go by their place in its lottery."""
-
-    lottery: Lottery
-    chances: Chances
-    left_out: set[int]
-    slots: int
-    mark: str
-    selections: list[Selection]
-    race: Race | None
-    """Takes the place of the dice, for a user of a sticky campaign."""
-
-    def add(self, place: int, probability: float, dice: Dice) -> None:
-        ad = self.lottery.ads[place]
-        self.selections.append(Selection(next(dice.ids) + self.mark, ad, probability))
-        self.left_out.add(place)
-        self.slots -= 1
-
-
 class Snapshot:
-    """For one thread, once it is made. Its generators pause whenever they have worked a while.
+    """Once built, it is for one thread. Its generators yield often, so that others get a turn.
 
-    `odds` take the place of the counts' own. `chances` are theirs among the active ads, if known.
+    `odds` override those of `counts`. `chances` are the active ads', if they are already computed.
     """
 
-    ahead_bytes = 0
-    """The size of what it worked out for contexts as it was made."""
+    contexts_bytes = 0
+    """The size of the chances that were computed for contexts while it was built."""
 
     def __init__(
         self,
@@ -106,43 +77,47 @@ class Snapshot:
         chances: Chances | None = None,
     ) -> None:
         self._compact: tuple[array[float], tuple[Any, ...]] | None = None
-        """The only lottery, in few cache lines: its cumulative chances, and each ad and its own."""
+        """The fast path of a small campaign with no holdout, packed into few cache lines: the
+        cumulative chances, and the flat tuple (ad 0, its chance, ad 1, its chance, ...)."""
         self.name = name
         self.counts = counts
         self.odds = odds or counts.odds
         self.cached_bytes = 0
-        self.used_tables = False
+        self.uses_precomputed = False
         self._budget = budget
         self._holdout_per_mille = counts.record.campaign.rules.holdout_per_mille
         self._sticky = counts.record.campaign.rules.sticky
         self._lotteries: dict[Hashable, Lottery] = {}
         self._seen_once: set[int] = set()
-        self._tables: Tables | None = None
+        self._precomputed: Precomputed | None = None
         self._building: Iterator[None] | None = None
-        self._worked_ads = 0
+        self._cost_so_far = 0
+        """Of computing chances without `_precomputed`, counted in ads."""
         index = counts.index
         sides = (False, True) if self._holdout_per_mille else (False,)
         self._active = [
             self._lottery(index.active_ads, index.active, held_out, None if held_out else chances)
             for held_out in (sides if index.active_ads else ())
         ]
-        """The lottery among the active ads, for the policy's side and for the holdout's."""
+        """The active ads' lotteries, indexed by whether a request is held out."""
         is_plain = odds is None and len(self._active) == 1 and not self._sticky
         if is_plain and len(index.active) <= _COMPACT_ADS:
             each, cumulative, _ = self._active[0].chances
             outcomes = tuple(chain(*zip(index.active_ads, each.tolist(), strict=True)))
             self._compact = array("d", cumulative), outcomes
 
-    def select_one(self, request: Request, dice: Dice) -> Selection | None:
-        """Answer a request with no `ads`, `exclude` or `count`, unless its context has to wait.
+    def select_one(self, request: Request, rng: Rng) -> Selection | None:
+        """Answer a request with no `ads`, `exclude` or `count`, without queueing.
 
-        Raises SelectionError.
+        Returns None if its context's chances are not computed yet. Raises SelectionError.
         """
         if self._compact:
             edges, outcomes = self._compact
-            at = 2 * bisect_right(edges, dice.random())
-            return Selection(next(dice.ids), outcomes[at], outcomes[at + 1])
-        held_out, mark = self._side(request, dice) if self._holdout_per_mille else (False, "")
+            at = 2 * bisect_right(edges, rng.random())
+            return Selection(next(rng.ids), outcomes[at], outcomes[at + 1])
+        held_out, id_suffix = (
+            self._assign_group(request, rng) if self._holdout_per_mille else (False, "")
+        )
         if not self._active:
             raise self._no_ads(request)
         lottery = self._active[held_out]
@@ -150,34 +125,38 @@ class Snapshot:
         if self._sticky and (race := self._race(lottery, request)):
             won = race.winner(each)
         else:
-            won = bisect_right(cumulative, dice.random())
-        return Selection(next(dice.ids) + mark, lottery.ads[won], each[won])
+            won = bisect_right(cumulative, rng.random())
+        return Selection(next(rng.ids) + id_suffix, lottery.ads[won], each[won])
 
     def current(self) -> "Snapshot":
+        """Itself. `Scheduled`, which stands in for a snapshot, may return a later one."""
         return self
 
-    def for_request(self, request: Request) -> "Snapshot | None":
-        """Return the snapshot of the request's context. None means: `work_out`."""
+    def cached_context(self, request: Request) -> "Snapshot | None":
+        """The snapshot for the request's context, or None if `compute_context` must build it."""
         return self
 
-    def work_out(self, request: Request) -> "Snapshot":
+    def compute_context(self, request: Request) -> "Snapshot":
+        """Build the snapshot for the request's context. Without features, one serves them all."""
         return self
 
-    def order(self, request: Request, dice: Dice) -> Order | None:
-        """Start on any request. None means: `build_tables`, then ask again.
+    def start_draft(self, request: Request, rng: Rng) -> Draft | None:
+        """Find a request's eligible ads. Returns None if `precompute` has to run first.
 
         Raises SelectionError if no ad is eligible.
         """
         left_out: set[int] = set()
-        held_out, mark = self._side(request, dice) if self._holdout_per_mille else (False, "")
+        held_out, id_suffix = (
+            self._assign_group(request, rng) if self._holdout_per_mille else (False, "")
+        )
         if request.ads is None:
             lottery = self._active[held_out] if self._active else None
             if request.exclude:
                 places = map(self.counts.index.active_places.get, map(str, request.exclude))
                 left_out = {place for place in places if place is not None}
         elif not (lottery := self._lotteries.get(key := (request.ads, request.exclude, held_out))):
-            ads, rows = named(self.counts.index, request)
-            if ads and self._needs_tables(len(ads)):
+            ads, rows = eligible_ads(self.counts.index, request)
+            if ads and self._should_precompute(len(ads)):
                 return None
             if ads:
                 lottery = self._lottery(ads, rows, held_out)
@@ -186,123 +165,130 @@ class Snapshot:
             raise self._no_ads(request)
         slots = min(request.count or 1, len(lottery.ads) - len(left_out))
         race = self._race(lottery, request) if self._sticky else None
-        return Order(lottery, lottery.chances, left_out, slots, mark, [], race)
+        return Draft(lottery, lottery.chances, left_out, slots, id_suffix, [], race)
 
-    def fill_quickly(self, order: Order, dice: Dice) -> frozenset[int] | None:
-        """Fill the slots that need no new chances. Return what the next one needs, if any."""
-        while order.slots:
-            if isinstance(
-                found := order.lottery.narrowed(order.left_out, order.chances), frozenset
-            ):
+    def fill_from_cache(self, draft: Draft, rng: Rng) -> frozenset[int] | None:
+        """Fill slots while their chances are cached.
+
+        Returns None once all are filled, or else the places that the next chances must leave out.
+        """
+        while draft.slots:
+            found = draft.lottery.narrowed(draft.left_out, draft.chances)
+            if isinstance(found, frozenset):
                 return found
-            order.chances = found
-            if order.race:
-                won, probability = order.race.draw(found, order.left_out)
+            draft.chances = found
+            if draft.race:
+                won, probability = draft.race.draw(found, draft.left_out)
             else:
-                won, probability = found.draw(order.left_out, dice.random)
-            order.add(won, probability, dice)
+                won, probability = found.draw(draft.left_out, rng.random)
+            draft.add(won, probability, rng)
         return None
 
-    def fill(self, order: Order, dice: Dice) -> Iterator[None]:
-        while (needed := self.fill_quickly(order, dice)) is not None:
-            if self._needs_tables(len(order.lottery.ads)):
-                yield from self.build_tables()
-            contenders = self._tables.contenders if self._tables and self.used_tables else None
-            if contenders and order.race and self._suits_slates(order):
-                won = yield from contenders.fill(order.race.distances, order.left_out, order.slots)
+    def fill(self, draft: Draft, rng: Rng) -> Iterator[None]:
+        """Fill every slot, computing new chances where they are needed."""
+        while (needed := self.fill_from_cache(draft, rng)) is not None:
+            if self._should_precompute(len(draft.lottery.ads)):
+                yield from self.precompute()
+            precomputed = self._precomputed if self.uses_precomputed else None
+            contenders = precomputed.contenders if precomputed else None
+            if contenders and draft.race and self._suits_slates(draft):
+                won = yield from contenders.fill(draft.race.distances, draft.left_out, draft.slots)
                 for place, probability in won:
-                    order.add(place, probability, dice)
+                    draft.add(place, probability, rng)
                 return
-            self._budget.spend(self, 1000 + 16 * len(order.lottery.ads) + 80 * len(needed))
-            order.chances = order.lottery.prepare(needed)
-            if order.slots > 1:
+            self._budget.spend(self, 1000 + 16 * len(draft.lottery.ads) + 80 * len(needed))
+            draft.chances = draft.lottery.prepare(needed)
+            if draft.slots > 1:
                 yield
 
-    def fills_in_bulk(self, order: Order) -> bool:
-        """Whether the order needs new chances, and `fill_all` is the quickest way to them."""
+    def fills_in_bulk(self, draft: Draft) -> bool:
+        """Whether the draft needs new chances, and `fill_in_bulk` is the quickest way to them."""
         return (
-            self._suits_slates(order)
-            and order.race is None
-            and (order.slots > 1 or not order.lottery.rescales_without(order.left_out))
+            self._suits_slates(draft)
+            and draft.race is None
+            and (draft.slots > 1 or not draft.lottery.rescales_without(draft.left_out))
             and self._groups is not None
-            and (self._tables is None or self._tables.slates is not None)
+            and (self._precomputed is None or self._precomputed.slates is not None)
         )
 
-    def fill_all(self, orders: list[Order], dice: Dice) -> Iterator[None]:
-        """Fill orders that have the same number of slots to go."""
-        if (slates := (yield from self.build_tables()).slates) is None:
-            for order in orders:
-                yield from self.fill(order, dice)
+    def fill_in_bulk(self, drafts: list[Draft], rng: Rng) -> Iterator[None]:
+        """Fill many drafts at once. They must have the same number of slots left."""
+        if (slates := (yield from self.precompute()).slates) is None:
+            for draft in drafts:
+                yield from self.fill(draft, rng)
                 yield
             return
-        most, ads = max(len(order.left_out) for order in orders), orders[0].lottery.ads
-        padded = [[*o.left_out, *repeat(slates.nobody, most - len(o.left_out))] for o in orders]
-        excluded = np.array(padded, np.intp).reshape(len(orders), most)
-        for won, chances in slates.fill(excluded, orders[0].slots, dice.rng):
-            for order, place, chance, new_id in zip(
-                orders, won.tolist(), chances.tolist(), dice.ids, strict=False
+        most, ads = max(len(draft.left_out) for draft in drafts), drafts[0].lottery.ads
+        padded = [[*d.left_out, *repeat(slates.nobody, most - len(d.left_out))] for d in drafts]
+        excluded = np.array(padded, np.intp).reshape(len(drafts), most)
+        for won, chances in slates.fill(excluded, drafts[0].slots, rng.numpy):
+            for draft, place, chance, new_id in zip(
+                drafts, won.tolist(), chances.tolist(), rng.ids, strict=False
             ):
-                order.selections.append(Selection(new_id + order.mark, ads[place], chance))
+                draft.selections.append(Selection(new_id + draft.id_suffix, ads[place], chance))
             yield
 
     def warm_up(self) -> None:
-        """Build now what narrowed requests would otherwise have to wait for."""
-        for _ in self._work_out_tables():
+        """Precompute now, before it is served, so that no request has to wait for that."""
+        for _ in self._precompute_steps():
             pass
 
     def warm_up_like(self, last: "Snapshot") -> None:
-        if last.used_tables:
+        if last.uses_precomputed:
             self.warm_up()
 
     def forget(self) -> None:
-        """Keep only what a plain request needs."""
-        self._lotteries, self._tables, self.cached_bytes, self.used_tables = {}, None, 0, False
-        self._worked_ads = 0
+        """Empty the caches, and keep only what a plain request needs."""
+        self._lotteries, self._precomputed, self.uses_precomputed = {}, None, False
+        self.cached_bytes = self._cost_so_far = 0
         self.odds.use_grid(None)
         for lottery in self._active:
             lottery.forget()
 
     @cached_property
     def _groups(self) -> list[Group] | None:
-        """None where slates are of no use."""
+        """The groups that `Slates` draws from, or None if this campaign cannot use it."""
         active = self.counts.index.active
         return self.odds.groups_of(active) if len(active) > FEW_ADS else None
 
-    def _suits_slates(self, order: Order) -> bool:
-        excluded = len(order.left_out) - len(order.selections)
-        return order.lottery is (self._active and self._active[0]) and excluded <= MOST_EXCLUDED
+    def _suits_slates(self, draft: Draft) -> bool:
+        excluded = len(draft.left_out) - len(draft.selections)
+        return draft.lottery is (self._active and self._active[0]) and excluded <= MOST_EXCLUDED
 
-    def _needs_tables(self, ads: int) -> bool:
-        """Count work on this many ads. Tables are due once such work has cost as much as they.
+    def _should_precompute(self, ads: int) -> bool:
+        """Add the cost of computing chances among `ads`, and say whether to precompute instead.
 
-        They alter chances slightly, so a sticky campaign always uses them, on every worker.
+        That pays once such work has cost as much as precomputing would. It alters the chances
+        slightly, so a sticky campaign always precomputes, for all its workers to agree.
         """
-        self._worked_ads += ads + OVERHEAD_ADS
-        due = self._worked_ads > 4 * (len(self.counts.index.ads) + 4 * OVERHEAD_ADS)
-        return not self.used_tables and (
-            due or self._sticky or ads > _QUICK_ADS or self._tables is not None
+        self._cost_so_far += ads + OVERHEAD_ADS
+        due = self._cost_so_far > 4 * (len(self.counts.index.ads) + 4 * OVERHEAD_ADS)
+        return not self.uses_precomputed and (
+            due or self._sticky or ads > _QUICK_ADS or self._precomputed is not None
         )
 
-    def build_tables(self) -> Generator[None, None, Tables]:
-        """Whoever needs them first starts the work, and all who need them share it."""
-        while (tables := self._tables) is None:
-            self._building = self._building or self._work_out_tables()
+    def precompute(self) -> Generator[None, None, Precomputed]:
+        """Build the grid and put it to use. Tasks that call this at once share the one build."""
+        while (precomputed := self._precomputed) is None:
+            self._building = self._building or self._precompute_steps()
             if next(self._building, "done") == "done":
                 self._building = None
             else:
                 yield
-        if not self.used_tables:
-            self._budget.spend(self, tables.size_bytes)
-            self._tables, self.used_tables = tables, True
-            self.odds.use_grid(tables.grid)
-        return tables
+        if not self.uses_precomputed:
+            self._budget.spend(self, precomputed.size_bytes)
+            self._precomputed, self.uses_precomputed = precomputed, True
+            self.odds.use_grid(precomputed.grid)
+        return precomputed
 
-    def _work_out_tables(self) -> Iterator[None]:
+    def _precompute_steps(self) -> Iterator[None]:
         active = self.counts.index.active
-        self._tables = yield from tables_of(self.odds, active, self._groups, self._sticky)
+        self._precomputed = yield from precompute_steps(
+            self.odds, active, self._groups, self._sticky
+        )
 
     def _remember(self, key: Hashable, lottery: Lottery, names: int) -> None:
-        """A long list is kept only when it comes again, as most never do."""
+        """Cache a request's lottery. One for a long list is cached only on its second request."""
         if len(self._seen_once) >= _KEPT_LOTTERIES:
             self._seen_once.clear()
         if names > FEW_ADS and (digest := hash(key)) not in self._seen_once:
@@ -327,13 +313,13 @@ class Snapshot:
     def _race(self, lottery: Lottery, request: Request) -> Race | None:
         return None if (user := request.visitor) is None else Race(lottery.keys, self.name, user)
 
-    def _side(self, request: Request, dice: Dice) -> tuple[bool, str]:
-        """Whether the request is held out, and the mark that says so in its ids."""
+    def _assign_group(self, request: Request, rng: Rng) -> tuple[bool, str]:
+        """Return whether the request is held out, and the suffix that says so in its ids."""
         if (user := request.visitor) is None:
-            lot = int(dice.random() * 1000)
+            bucket = int(rng.random() * 1000)
         else:
-            lot = xxh3_64_intdigest(f"{self.name}\0{user}".encode()) % 1000
-        held_out = lot < self._holdout_per_mille
+            bucket = xxh3_64_intdigest(f"{self.name}\0{user}".encode()) % 1000
+        held_out = bucket < self._holdout_per_mille
         return held_out, ids.MARK + ids.group(self._holdout_per_mille, held_out=held_out)
 
     def _no_ads(self, request: Request) -> SelectionError:

@@ -117,7 +117,10 @@ def _place(node: Any, path: Path, value: object) -> None:
 
 
 def _pruner(wanted: list[Path]) -> Callable[[bytes], Any] | None:
-    """Return a decoder that keeps only these paths, as they were spelled, if msgspec can."""
+    """Return a decoder that keeps only these paths, as raw JSON. None if msgspec cannot.
+
+    What it keeps, encoded again, is a short cache key that equal contexts share.
+    """
     if not any(map(paths.has_picks, wanted)):
         with suppress(ValueError):  # A key with a quote in it.
             return msgspec.json.Decoder(_struct(wanted)).decode

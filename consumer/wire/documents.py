@@ -22,7 +22,7 @@ _FRAME_BYTES = 5
 _UTF_16_OR_32 = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|\0*\{\0")
 _JSON_OBJECT = re.compile(rb'\s*\{\s*(?:"[^"\0-\x1f]*"\s*:|\}\s*\Z)')
 _BINARY = re.compile(rb"[\0-\x08\x0e-\x1f]")
-_forgiving_json = json.JSONDecoder(strict=False).decode
+_decode_leniently = json.JSONDecoder(strict=False).decode
 
 _PLAUSIBLE_IDS = range(1, 2**24)
 """Registries count up from 1, or from 100,001."""
@@ -61,7 +61,7 @@ def read_json(text: bytes) -> Any:
     except (msgspec.DecodeError, ValueError) as error:
         complaint = str(error)
     try:
-        return _forgiving_json(text.decode(errors="surrogateescape"))
+        return read_lenient_json(text)
     except ValueError:
         if _UTF_16_OR_32.match(text):
             complaint = "the text is in UTF-16 or UTF-32; send UTF-8"
@@ -70,7 +70,14 @@ def read_json(text: bytes) -> Any:
         raise RefusalError("not_json", complaint) from None
 
 
+def read_lenient_json(text: bytes) -> Any:
+    """Unlike msgspec, accept NaN, control characters and invalid UTF-8. Raises ValueError."""
+    return _decode_leniently(text.decode(errors="surrogateescape"))
+
+
 def refusing(reason: str, message: str) -> Reader:
+    """Return a reader that refuses every payload."""
+
     def refuse(_payload: bytes) -> Any:
         raise RefusalError(reason, message)
 

@@ -23,7 +23,7 @@ from consumer.wire.fields import Fields
 from consumer.wire.refusal import RefusalError
 from consumer.wire.shapes import REQUIRED, Shape
 
-_LEAST_EPOCH_MS = 10**11
+_MIN_EPOCH_MS = 10**11
 """A smaller `ts` is in seconds."""
 
 
@@ -34,7 +34,7 @@ class Invalid(NamedTuple):
 
 
 class Purchases(NamedTuple):
-    """What conversions have, and clicks do not."""
+    """The order and the value of each conversion."""
 
     orders: list[str | None]
     values: NDArray[np.int64]
@@ -80,18 +80,18 @@ class Decoded:
 
 
 @dataclass
-class _Found:
+class _EventsOfKind:
     """The events of one kind in a batch."""
 
     rows: Sequence[int]
     events: list[Any]
-    late: list[tuple[int, Any]] = field(default_factory=list)
+    parsed_singly: list[tuple[int, Any]] = field(default_factory=list)
     """Each row that was parsed by itself, with its event."""
 
     def in_order(self) -> tuple[Sequence[int], list[Any]]:
-        if not self.late:
+        if not self.parsed_singly:
             return self.rows, self.events
-        by_row = dict(zip(self.rows, self.events, strict=True)) | dict(self.late)
+        by_row = dict(zip(self.rows, self.events, strict=True)) | dict(self.parsed_singly)
         rows = sorted(by_row)
         return rows, list(map(by_row.__getitem__, rows))
 
@@ -135,7 +135,7 @@ class EventDecoder:
         for kind, rows in rows_by_kind.items():
             rows, over_limit = _within_bounds(values, rows)
             rows, events, others = self.shapes[kind].decode(values, rows)
-            found[kind] = _Found(rows, events)
+            found[kind] = _EventsOfKind(rows, events)
             left |= dict.fromkeys([*over_limit, *others], kind)
         if left:
             self._one_by_one(values, left, found, decoded)
@@ -164,7 +164,7 @@ class EventDecoder:
         kinds = self._kind_shape.column("kind", events)
         decoded.count_presence("kind", kinds)
         by_kind: dict[str, Sequence[int]] = {
-            kind: list(compress(rows, map(_spellings(kind).__contains__, kinds)))
+            kind: list(compress(rows, map(_json_forms(kind).__contains__, kinds)))
             for kind in self.shapes
         }
         decoded.ignored += len(values) - len(unsorted) - sum(map(len, by_kind.values()))
@@ -174,7 +174,7 @@ class EventDecoder:
         self,
         values: Sequence[bytes | None],
         left: dict[int, str | None],
-        found: dict[str, _Found],
+        found: dict[str, _EventsOfKind],
         decoded: Decoded,
     ) -> None:
         """`left` holds the rows to read, each with its kind if that is known."""
@@ -188,7 +188,7 @@ class EventDecoder:
                 if kind is None:
                     new_kinds.append(kind := self.kind_of(document))
                 if kind is not None and kind in found:
-                    found[kind].late.append((row, self.shapes[kind].convert(document)))
+                    found[kind].parsed_singly.append((row, self.shapes[kind].convert(document)))
                     decoded.documents[row] = document
                 else:
                     decoded.ignored += 1
@@ -226,7 +226,7 @@ class EventDecoder:
 
 
 def _purchases(orders: list[Any], values: list[float | None]) -> Purchases:
-    """Up to the limit, a float is near enough to its decimals for rounding to find them."""
+    """Rounding gives the exact units, as a float is precise enough for any value in the limit."""
     units = np.nan_to_num((np.array(values, float) * UNITS).round(), nan=NO_VALUE)
     return Purchases(
         [None if each is None else str(each) for each in orders], units.astype(np.int64)
@@ -241,8 +241,8 @@ def _texts(ids: list[Any]) -> list[str]:
     return ids
 
 
-def _spellings(kind: str) -> set[str | int]:
-    """A whole number stands for its digits."""
+def _json_forms(kind: str) -> set[str | int]:
+    """The values that mean this kind: its text, and also the number if the text is one."""
     return {kind, int(kind)} if re.fullmatch("0|-?[1-9][0-9]*", kind) else {kind}
 
 
@@ -262,9 +262,9 @@ def _within_bounds(
 def _epoch_ms(ts: list[Any]) -> NDArray[np.float64]:
     try:
         numbers = np.fromiter(ts, float, len(ts))
-        in_seconds = numbers < _LEAST_EPOCH_MS
+        in_seconds = numbers < _MIN_EPOCH_MS
     except TypeError:
         numbers = np.array([t.timestamp() if isinstance(t, datetime) else t for t in ts], float)
-        in_seconds = (numbers < _LEAST_EPOCH_MS) | [isinstance(t, datetime) for t in ts]
+        in_seconds = (numbers < _MIN_EPOCH_MS) | [isinstance(t, datetime) for t in ts]
     numbers[in_seconds] *= 1000
     return numbers.round()

@@ -1,4 +1,4 @@
-"""How users' own events spell adlever's fields."""
+"""ADLEVER_FIELDS: where each of adlever's fields is in a user's own events."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -69,8 +69,18 @@ class Fields:
             for key, value in theirs.items()
             if key.startswith(_FEATURE)
         }
-        of_kinds = impression, click, conversion, kind, kinds[0], kinds[1], kinds[2]
-        return cls(*of_kinds, context, features, frozenset(theirs))
+        return cls(
+            impression=impression,
+            click=click,
+            conversion=conversion,
+            kind=kind,
+            impression_kind=kinds[0],
+            click_kind=kinds[1],
+            conversion_kind=kinds[2],
+            context=context,
+            features=features,
+            given=frozenset(theirs),
+        )
 
     def check_conversions(self) -> None:
         """Raise InputError if conversions cannot be read. That is no fault while they are off."""

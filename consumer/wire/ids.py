@@ -1,6 +1,6 @@
 """Selection ids, and the group that one carries while a campaign has a holdout.
 
-`...~h50` was held out at 50 per mille, and `...~p50` was served by the policy at that same time.
+With a holdout of 50 per mille, an id ends in `~h50` if it was held out, and otherwise in `~p50`.
 Lift compares only those two, so traffic from before the holdout cannot bias it.
 """
 

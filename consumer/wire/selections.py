@@ -1,6 +1,5 @@
 """Requests for a selection, and their replies."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import msgspec
@@ -10,11 +9,12 @@ from consumer import limits
 from consumer.campaigns import Name
 from consumer.errors import SelectionError
 from consumer.wire import bounds
-from consumer.wire.mending import decode_mended
+from consumer.wire.broken_text import retry_with_clean_context
 
 RequestId = Annotated[str, Meta(max_length=limits.ID_LENGTH)] | int | None
 _Text = Annotated[str, Meta(max_length=limits.ID_LENGTH)]
-_Names = Annotated[tuple[Name | int, ...], Meta(max_length=limits.ADS_PER_CAMPAIGN)]
+UserId = _Text | int | None
+AdNames = Annotated[tuple[Name | int, ...], Meta(max_length=limits.ADS_PER_CAMPAIGN)]
 _Context = Annotated[
     dict[str, Any],
     Meta(
@@ -29,9 +29,9 @@ class Request(Struct, omit_defaults=True, gc=False):
     campaign: Name | int | None = None
     reply_to: _Text | None = None
     count: Annotated[int, Meta(ge=1, le=limits.COUNT)] | None = None
-    ads: _Names | None = None
-    exclude: _Names | None = None
-    user: _Text | int | None = None
+    ads: AdNames | None = None
+    exclude: AdNames | None = None
+    user: UserId = None
     fresh: bool = False
     deadline: Annotated[float, Meta(gt=0)] | None = None
     """When the sender stops waiting, in milliseconds since 1970."""
@@ -86,18 +86,15 @@ def decode_request(message: bytes, strict: bool = False) -> Request:
     if len(message) > bounds.SURELY_WITHIN_BYTES and (
         excess := bounds.excess(message, limits.REQUEST_BYTES)
     ):
-        raise SelectionError("invalid_request", excess[1])
+        raise SelectionError("invalid_request", excess.message)
+    decode = _decode_strictly if strict else _decode_request
     try:
-        return (_decode_strictly if strict else _decode_request)(message)
+        try:
+            return decode(message)
+        except ValueError as error:
+            return retry_with_clean_context(decode, message, error)
     except ValueError as error:
-        return _mended(_decode_strictly if strict else _decode_request, message, error)
-
-
-def _mended(decode: Callable[[bytes], Request], message: bytes, error: ValueError) -> Request:
-    try:
-        return decode_mended(decode, message, error)
-    except ValueError as last:
-        raise SelectionError("invalid_request", str(last)) from None
+        raise SelectionError("invalid_request", str(error)) from None
 
 
 def salvage_request(message: bytes) -> Request:

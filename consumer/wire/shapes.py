@@ -1,4 +1,4 @@
-"""Our fields with their types, at the places where a user's records have them."""
+"""Decodes and validates one kind of event, wherever a user's records have its fields."""
 
 import math
 import re

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from consumer.errors import InputError
 from consumer.ledger.orders import UNITS
 from consumer.wire.fields import Fields, Path
-from consumer.wire.spelling import speller
+from consumer.wire.serialising import serialiser
 from producer_sim.readers import Values
 
 Times = NDArray[np.int64] | None
@@ -34,8 +34,8 @@ class Records:
         tags = fields.impression_kind, fields.click_kind, fields.conversion_kind
         kinds = [(fields.kind, tag) if one_topic else None for tag in tags]
         paths = _impression_paths(fields, features)
-        self._impression = speller(paths, list(paths), kinds[0])
-        self._click = speller(fields.click, ("id", "ts"), kinds[1])
+        self._impression = serialiser(paths, list(paths), kinds[0])
+        self._click = serialiser(fields.click, ("id", "ts"), kinds[1])
         self._conversion = fields.conversion, ("id", "ts", "value"), kinds[2]
 
     def impressions(
@@ -56,7 +56,7 @@ class Records:
     def conversions(self, ids: Iterable[str], ts: Times, units: NDArray[np.int64]) -> list[bytes]:
         """They have no order, so each impression's counts once."""
         columns = map(quoted, ids), _times(ts), (units / UNITS).tolist()
-        return list(map(str.encode, map(speller(*self._conversion), *columns)))
+        return list(map(str.encode, map(serialiser(*self._conversion), *columns)))
 
 
 def _impression_paths(fields: Fields, features: Sequence[str]) -> dict[str, Path]:

@@ -82,7 +82,7 @@ def test_from_init_to_stats(env, start_worker):
 def test_a_store_that_counts_none_yet_asks_for_init():
     async def report():
         app = App(Settings.load({}, conversions_topic="sales"), Mock(), Mock())
-        app.counted = Mock(topics_of=lambda kind: ())
+        app.layout = Mock(topics_of=lambda kind: ())
         app._check_counted([Records("conversion", "sales", [b"{}"])])
 
     with pytest.raises(ApiError, match="counts no conversions; run `adlever init`"):

@@ -99,11 +99,12 @@ def test_nothing_invites_a_provider_to_cache(api):
         ("home", b"{", 400, "PARSE_ERROR"),
         ("home", b'{"x":' + b"[" * 5000 + b"]" * 5000 + b"}", 400, "PARSE_ERROR"),
         ("home", {"context": []}, 400, "INVALID_CONTEXT"),
+        ("home", b'{"context": {"ads": "\xff"}}', 400, "INVALID_CONTEXT"),
         ("home", {"context": {"targetingKey": "u" * 1025}}, 400, "INVALID_CONTEXT"),
         ("x" * 257, {}, 404, "FLAG_NOT_FOUND"),
         ("", {}, 404, "FLAG_NOT_FOUND"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_failures_have_the_protocols_codes(api, key, body, status, code):
     reply = api.post(f"{FLAGS}/{key}", body, status)

@@ -16,8 +16,8 @@ from consumer.records import Record
 from consumer.serve import dispatcher
 from consumer.serve.cache import Cache
 from consumer.serve.dispatcher import Dispatcher
+from consumer.serve.draft import Rng
 from consumer.serve.reviewer import Unreviewed
-from consumer.serve.snapshot import Dice
 from consumer.views.sums import Sums
 from consumer.wire.selections import Request
 
@@ -79,7 +79,7 @@ def random_request(random, names):
 
 def answered(cache, requests):
     refresher = SimpleNamespace(entries=cache.entries)
-    serving = Dispatcher(refresher, Unreviewed(), Recorder("serve"), list, Dice(1))
+    serving = Dispatcher(refresher, Unreviewed(), Recorder("serve"), list, Rng(1))
     pairs = [(each, serving.submit(each, each, 0)) for each in requests]
     while serving.has_work:
         pairs += [(request, reply) for request, reply, _ in serving.work()]
@@ -125,8 +125,8 @@ def test_every_request_gets_distinct_eligible_ads_with_their_probabilities(seed,
     campaign = "home", record, random_sums(random, names), random_holds(random, names)
     requests = [random_request(random, names) for _ in range(20)]
     served, untouched = Cache(), Cache()
-    served.put(served.made(*campaign, None))
-    counts = untouched.made(*campaign, None).counts
+    served.put(served.build(*campaign, None))
+    counts = untouched.build(*campaign, None).counts
     pairs = answered(served, requests)
     assert len(pairs) == len(requests)
     for request, reply in pairs:

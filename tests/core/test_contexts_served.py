@@ -18,8 +18,8 @@ from consumer.client.call import make_request
 from consumer.errors import SelectionError
 from consumer.policies import Odds
 from consumer.policies.holds import Hold
-from consumer.serve import demand, segmented
-from consumer.serve.reporter import Reporter
+from consumer.serve import requested_contexts, segmented
+from consumer.serve.context_reporter import ContextReporter
 from consumer.views import numbering
 from consumer.wire import ids
 from consumer.wire.selections import decode_request, encode
@@ -53,7 +53,7 @@ def stated(serving, times=300, **fields):
 
 def at_once(serving, **fields):
     """Whether a request is answered without waiting in the queue."""
-    answered = serving.answers.to([message("home", **fields)], time.monotonic())[1]
+    answered = serving.responder.answer([message("home", **fields)], time.monotonic())[1]
     serving.raw_all([])
     return bool(answered)
 
@@ -184,7 +184,7 @@ def test_a_first_seen_context_of_a_large_campaign_holds_up_no_known_one(counting
 
 
 def test_new_values_share_one_entry_and_memory_stays_bounded(counting, monkeypatch):
-    monkeypatch.setattr(demand, "_MOST_NOTED", 100)
+    monkeypatch.setattr(requested_contexts, "_MAX_TRACKED", 100)
     serving = serving_of(counting)
 
     def ask(numbers):
@@ -201,7 +201,7 @@ def test_new_values_share_one_entry_and_memory_stays_bounded(counting, monkeypat
 
 
 def test_known_contexts_are_forgotten_past_a_bound(counting, monkeypatch):
-    monkeypatch.setattr(segmented, "_MOST_CONTEXTS", 2)
+    monkeypatch.setattr(segmented, "_MAX_CONTEXTS", 2)
     serving = serving_of(counting)
     contexts = [{"device": d, "country": c} for d in ("phone", "desktop") for c in ("DE", "FR")]
     assert not any(at_once(serving, context=each) for each in [*contexts, contexts[0]])
@@ -219,14 +219,14 @@ def test_a_context_changes_no_error(counting, adlever):
 
 @pytest.mark.parametrize("policy", ["adaptive", "thompson"])
 def test_only_listed_features_are_summarised_for_doctor(counting, policy, monkeypatch):
-    monkeypatch.setattr(demand, "_MOST_NOTED", 10)
+    monkeypatch.setattr(requested_contexts, "_MAX_TRACKED", 10)
     serving = serving_of(counting, policy=policy)
     pages(serving, 100, context=PHONE | {"email": "private", "basket": [{"private": 1}]})
     pages(serving, 100, context={"device": 7.0, "country": " "}, count=2)
     for number in range(50):
         serving.ask(context={"device": f"model {number}"})
     assert "selections" in serving.raw(b'{"campaign": "home", "context": {"x": 1e999}}')[1]
-    Reporter(counting.store, serving.recorder, serving.refresher.entries).step()
+    ContextReporter(counting.store, serving.recorder, serving.refresher.entries).step()
 
     summary = counting.store.requested.lately(time.time())["home"]
     device, country = summary.features["device"], summary.features["country"]
@@ -248,7 +248,7 @@ def test_nothing_in_a_context_spoils_a_request(odd):
 def test_nan_is_a_missing_value():
     assert make_request("home", 1, {"context": {"age": np.nan}}).context == {}
     context = decode_request(b'{"context": {"age": NaN}}').context
-    assert demand.Demand(("age",)).key_of(context) == (None,)
+    assert requested_contexts.RequestedContexts(("age",)).key_of(context) == (None,)
 
 
 @pytest.mark.parametrize(

@@ -233,7 +233,7 @@ def test_an_edit_is_in_force_while_a_shard_is_out_of_reach(counting, monkeypatch
 
 def test_invented_campaigns_push_out_no_real_one(counting, monkeypatch):
     monkeypatch.setattr(cache, "_CACHED_ADS", 1000)
-    monkeypatch.setattr(refresher, "_TEND_PERIOD_S", 0)
+    monkeypatch.setattr(refresher, "_UPKEEP_PERIOD_S", 0)
     Large(counting, 30)
     serving = Serving(counting)
     serving.raw(message("large"))
@@ -321,7 +321,7 @@ def test_a_fault_in_one_campaign_holds_up_no_other(counting, monkeypatch):
     serving = Serving(counting)
     edit("old")
     monkeypatch.setattr(cache, "snapshot_of", only_good(cache.snapshot_of))
-    monkeypatch.setattr(Snapshot, "order", only_good(Snapshot.order))
+    monkeypatch.setattr(Snapshot, "start_draft", only_good(Snapshot.start_draft))
     edit("new")
     replies = serving.raw_all([message(name, count=2) for name in ("bad", "good", "worse")])
     bad, good, worse = (reply for _, reply in replies)

@@ -12,8 +12,9 @@ from consumer.campaigns import Campaign, Rules
 from consumer.cli.figures import figures_under
 from consumer.doctor import goals
 from consumer.policies.sales import weighed_sales
+from consumer.serve.draft import Rng
 from consumer.serve.segmented import snapshot_of
-from consumer.serve.snapshot import CacheBudget, Dice
+from consumer.serve.snapshot import CacheBudget
 from consumer.views.reader import Reader
 from consumer.wire import ids
 from consumer.wire.selections import Request
@@ -56,10 +57,10 @@ def by_ad(adlever, figure):
 
 
 def selected(counting, times=2000, **request):
-    snapshot, dice = snapshot_of("home", counting.reader.counts("home"), CacheBudget()), Dice(0)
+    snapshot, rng = snapshot_of("home", counting.reader.counts("home"), CacheBudget()), Rng(0)
     request = Request(campaign="home", **request)
-    snapshot = snapshot.for_request(request) or snapshot.work_out(request)
-    return [snapshot.select_one(request, dice) for _ in range(times)]
+    snapshot = snapshot.cached_context(request) or snapshot.compute_context(request)
+    return [snapshot.select_one(request, rng) for _ in range(times)]
 
 
 def gauges(counting):

@@ -17,13 +17,13 @@ from msgspec.structs import replace
 from consumer.campaigns import Ad, Campaign, Prior, Rules
 from consumer.client import Client
 from consumer.metrics.recorder import Recorder
-from consumer.serve import timetable
-from consumer.serve.answers import Answers
+from consumer.serve import refresh_schedule
 from consumer.serve.dispatcher import Dispatcher
+from consumer.serve.draft import Rng
 from consumer.serve.loop import serve
 from consumer.serve.refresher import Refresher
+from consumer.serve.responder import Responder
 from consumer.serve.reviewer import Reviewer
-from consumer.serve.snapshot import Dice
 from consumer.views.lift import proof_of
 from tests.core.counting import click, impression
 from tests.faults.waiting import eventually
@@ -42,20 +42,20 @@ class Serving:
         self.reviewer = Reviewer(counting.store, self.recorder, clock)
         self.refresher = Refresher(counting.store, self.recorder, self.reviewer.current_holds)
         unreviewed = self.reviewer.unreviewed
-        self.dispatcher = Dispatcher(self.refresher, unreviewed, self.recorder, list, Dice(1))
-        self.answers = Answers(self.dispatcher, self.channels, self.recorder)
+        self.dispatcher = Dispatcher(self.refresher, unreviewed, self.recorder, list, Rng(1))
+        self.responder = Responder(self.dispatcher, self.channels, self.recorder)
 
     def raw_all(self, messages):
         """Return each reply's channel and contents, in the order that they were sent."""
         reader, commands, messages = hiredis.Reader(), [], list(messages)
         while messages:
-            taken, ready = self.answers.to(messages, time.monotonic())
+            taken, ready = self.responder.answer(messages, time.monotonic())
             commands += ready
             del messages[:taken]
         while self.dispatcher.waiting:
             if not self.dispatcher.has_work:
                 self.refresher.step()
-            commands += self.answers.later()
+            commands += self.responder.answer_queued()
         reader.feed(b"".join(commands))
         return [(channel, json.loads(reply)) for _, channel, reply in iter(reader.gets, False)]
 
@@ -193,7 +193,7 @@ def test_ucb_and_uniform_state_their_probabilities(serving):
 
 def test_announced_counts_reach_the_next_selection(serving, monkeypatch):
     # Leave the announcement as the only way for the worker to learn of the counts.
-    monkeypatch.setattr(timetable, "_RECHECK_S", math.inf)
+    monkeypatch.setattr(refresh_schedule, "_RECHECK_S", math.inf)
     counting, stop = serving.counting, threading.Event()
     with ThreadPoolExecutor(1) as pool, Client(counting.settings) as client:
         worker = pool.submit(serve, counting.settings, Recorder("serve"), stop)

@@ -11,8 +11,8 @@ from consumer.campaigns import Ad, Campaign, Rules
 from consumer.metrics.recorder import Recorder
 from consumer.policies.holds import Hold
 from consumer.records import Record
-from consumer.serve.exhaustion import Exhaustion
-from consumer.serve.service import dispatching
+from consumer.serve.exhaustion import ExhaustionWriter
+from consumer.serve.threads import running_dispatcher
 from consumer.times import format_s
 from tests.core.counting import click, impression
 from tests.core.past import DAY_S, HOUR_S, later, show
@@ -188,7 +188,9 @@ def test_reaching_a_maximum_begins_one_stretch_however_many_workers_see_it(
         for worker in fleet:
             worker.ask(fresh=True)
         for worker in fleet:
-            Exhaustion(counting.store, worker.recorder, worker.refresher.unnoted).step()
+            ExhaustionWriter(
+                counting.store, worker.recorder, worker.refresher.unsaved_exhaustion
+            ).step()
         later(monkeypatch, 2)
         return counting.store.catalog.record("home")
 
@@ -205,7 +207,7 @@ def test_reaching_a_maximum_begins_one_stretch_however_many_workers_see_it(
 @pytest.mark.usefixtures("compared")
 def test_a_running_worker_notes_a_maximum_by_itself(adlever, counting):
     adlever("ads", "set", "home", "poor", "--max-clicks", "3")
-    with dispatching(counting.settings, Recorder("serve"), list):
+    with running_dispatcher(counting.settings, Recorder("serve"), list):
         show(counting, "poor", 5, 3)
         eventually("the note", lambda: counting.store.catalog.record("home").exhausted == ("poor",))
 

@@ -8,7 +8,7 @@ import pytest
 
 from consumer.metrics import audiences, catalogue
 from consumer.metrics.stored import StoredGauges
-from consumer.serve.reporter import Reporter
+from consumer.serve.context_reporter import ContextReporter
 from consumer.views.mix import Mix
 from tests.core.counting import HOUR, click, impression
 from tests.core.scraping import series_of, stored
@@ -119,7 +119,7 @@ def test_the_shares_are_those_of_the_visitors_who_come_now(counting, adlever, vi
     serving, served = Serving(counting), Counter()
     for context, times in visitors:
         served.update(first["ad"] for (first,) in pages(serving, times, context=context))
-    Reporter(counting.store, serving.recorder, serving.refresher.entries).step()
+    ContextReporter(counting.store, serving.recorder, serving.refresher.entries).step()
 
     observed = pytest.approx({ad: served[ad] / 4000 for ad in ADS}, abs=0.025)
     assert {ad["ad"]: ad["share"] for ad in adlever.json("stats", "home")["ads"]} == observed

@@ -13,7 +13,8 @@ from consumer.policies import contenders, interval
 from consumer.policies.holds import Hold
 from consumer.policies.race import Race, keys_of
 from consumer.records import Record
-from consumer.serve.snapshot import CacheBudget, Dice, Snapshot
+from consumer.serve.draft import Rng
+from consumer.serve.snapshot import CacheBudget, Snapshot
 from consumer.views.counts import Counts
 from consumer.views.sums import Sums
 from consumer.wire import ids
@@ -40,17 +41,17 @@ def snapshot(ads, name="home", holds=None, merges=None, sticky=True, **rules):
 
 def pages(snapshot, users=USERS, seed=0, **fields):
     """Each user's selections, by the steps that the dispatcher takes."""
-    dice, found = Dice(seed), []
+    rng, found = Rng(seed), []
     for user in range(users):
         request = Request(user=user, **fields)
         if not fields:
-            found.append([snapshot.select_one(request, dice)])
+            found.append([snapshot.select_one(request, rng)])
             continue
-        while (order := snapshot.order(request, dice)) is None:
-            list(snapshot.build_tables())
-        assert not snapshot.fills_in_bulk(order)
-        list(snapshot.fill(order, dice))
-        found.append(order.selections)
+        while (draft := snapshot.start_draft(request, rng)) is None:
+            list(snapshot.precompute())
+        assert not snapshot.fills_in_bulk(draft)
+        list(snapshot.fill(draft, rng))
+        found.append(draft.selections)
     return found
 
 
@@ -183,7 +184,7 @@ def test_the_contenders_win_as_they_would_among_all_the_ads(monkeypatch, count, 
     form = {"count": count, "exclude": tuple(leaders(own)[:excluded])}
     monkeypatch.setattr(contenders, "_SPARE_DEVIATIONS", -0.9)
     pruned = ads_of(pages(own, users, **form))
-    assert own._tables.contenders
+    assert own._precomputed.contenders
     monkeypatch.setattr(contenders, "_SPARE_DEVIATIONS", 1e200)
     assert pruned == ads_of(pages(own, users, **form))
 

@@ -45,7 +45,7 @@ class Election:
     def read(self, member):
         message = member.messages.popleft() if member.messages else None
         if isinstance(message, bytes):
-            member.leadership.hear(message, self.now_s)
+            member.leadership.on_claim(message, self.now_s)
         elif message and member.leadership.leading:
             self.answers[message] += 1
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from consumer.campaigns import Campaign, Rules
 from consumer.metrics import catalogue
-from consumer.serve import cache, timetable
+from consumer.serve import cache, refresh_schedule
 from consumer.store import resets
 from consumer.views import counts
 from tests.core.counting import click, impression
@@ -46,7 +46,7 @@ def serving(counting, monkeypatch, request):
     """Its campaign is large, and a fit of it has begun."""
     monkeypatch.setattr(cache, "LARGE", 10)
     serving = serving_of(counting)
-    eventually("the lane to rest", lambda: is_settled(serving))
+    eventually("the loader to rest", lambda: is_settled(serving))
     serving.fits = Fits(monkeypatch, request.param)
     counting.impressions([impression(f"e{n}", "e") for n in range(3000)])
     serving.refresher.counted(["home"])
@@ -107,7 +107,7 @@ def test_a_fit_that_began_before_an_edit_does_not_take_it_back(serving):
     assert leader(serving, PHONE) == "b"
 
 
-def test_a_reset_does_not_wait_for_the_lane_nor_get_its_counts(serving, counting):
+def test_a_reset_does_not_wait_for_the_loader_nor_get_its_counts(serving, counting):
     resets.reset(counting.store, "home")
     serving.fits.allowed.release(100)
     serving.refresh("home")
@@ -134,7 +134,7 @@ def step_until(serving, what, condition):
 
 def test_counts_are_old_for_as_long_as_their_fit_takes(serving, monkeypatch):
     now_s = time.monotonic() + 10
-    monkeypatch.setattr(timetable, "time", SimpleNamespace(monotonic=lambda: now_s))
+    monkeypatch.setattr(refresh_schedule, "time", SimpleNamespace(monotonic=lambda: now_s))
     serving.refresher.entries["home"].used_s = now_s
 
     def age_s():
@@ -150,18 +150,18 @@ def test_an_edit_that_waits_for_its_fit_is_not_taken_back(serving, monkeypatch):
         patch.setattr(cache.Cache, "provisional", Mock(side_effect=MemoryError))
         serving.edit(lambda campaign: campaign.with_state("a", "paused"))
     entry = serving.refresher.entries["home"]
-    asked = Mock(wraps=serving.refresher._builder._lanes["home"].ask)
-    serving.refresher._builder._lanes["home"].ask = asked
+    asked = Mock(wraps=serving.refresher._builder._loaders["home"].submit)
+    serving.refresher._builder._loaders["home"].submit = asked
     serving.refresher.counted(["home"])
     step_until(serving, "the next job", lambda: asked.called)
     assert asked.call_args.args[0].record.campaign.ads["a"].state == "paused"
     assert "a" not in entry.snapshot.counts.index.active_ads
 
 
-def test_a_thread_that_cannot_start_does_not_end_the_lane(serving, monkeypatch):
+def test_a_thread_that_cannot_start_does_not_end_the_loader(serving, monkeypatch):
     serving.fits.allowed.release(100)
     assert is_settled(serving)
-    step_until(serving, "rest", lambda: not serving.refresher._builder._lanes["home"].busy)
+    step_until(serving, "rest", lambda: not serving.refresher._builder._loaders["home"].busy)
     with monkeypatch.context() as patch:
         patch.setattr(threading.Thread, "start", Mock(side_effect=RuntimeError))
         serving.edit(lambda campaign: campaign.with_state("a", "paused"))
@@ -234,15 +234,15 @@ def test_large_campaigns_that_nobody_asks_for_share_the_processor_too():
         name: SimpleNamespace(is_large=True, used_s=-math.inf, read_s=now_s, spent_s=1)
         for name in "abcde"
     }
-    plan = timetable.Timetable(entries)
+    plan = refresh_schedule.RefreshSchedule(entries)
     plan.mark_stale(entries)
-    plan.plan_anew()
+    plan.replan()
     assert len(entries) / (plan.next_s - now_s) == pytest.approx(plan.cpu_share)
 
 
 def test_a_huge_campaign_is_served_from_its_totals_until_its_first_fit(counting, monkeypatch):
     monkeypatch.setattr(cache, "LARGE", 10)
-    monkeypatch.setattr("consumer.serve.lane._SLOW_FIRST_FIT", 10)
+    monkeypatch.setattr("consumer.serve.background_loader._SLOW_FIRST_FIT", 10)
     fits = Fits(monkeypatch, "Segments")
     serving = serving_of(counting)
     assert stated(serving, context=PHONE) == pytest.approx(dict.fromkeys("abcd", 0.25), abs=0.01)

@@ -7,7 +7,7 @@ from consumer.errors import InputError
 from consumer.wire.paths import Path
 
 
-def speller(
+def serialiser(
     paths: Mapping[str, Path], names: Sequence[str], kind: tuple[Path, str] | None = None
 ) -> Callable[..., str]:
     """Return a function that makes a record from the value of each of `names`, given as JSON.

@@ -8,33 +8,36 @@ from heapq import heappop, heappush
 from consumer.serve.cache import Entry
 
 _CPU_SHARE, _BUSY_CPU_SHARE = 0.5, 0.12
-"""For new counts. The large campaigns divide another such share among them."""
+"""The share of a core for reading new counts, while the serving thread is idle and while it is
+busy. The large campaigns together get a second share of that size."""
 _LEFT_FOR_OTHERS_S = 0.1
-"""After a campaign, as much of that share as it took is left to the others, up to this."""
+"""A small campaign waits twice as long as its cost requires, so that others get a turn. This
+bounds the extra wait."""
 _PERIOD_S, _UNUSED_PERIOD_S = 0.02, 1.0
-"""A campaign that keeps changing is read this often, by whether it was lately asked for."""
+"""The least time between two reads of a campaign that is in use, and of one that is not."""
 _LARGE_PERIOD_S = 0.35
-"""A large campaign takes up to the idle share to be read this often, however busy the worker is."""
+"""Even on a busy worker a large campaign is read this often, if `_CPU_SHARE` allows it."""
 _LATELY_S = 15.0
+"""A campaign is in use for this long after a request."""
 _RECHECK_S = 5.0
-"""One in use is read this often even unannounced, since nothing announces an emptied Redis."""
+"""A campaign in use is read this often even with no notification: an emptied Redis sends none."""
 _RECHECKS_A_HALF_LIFE = 20
 _REFIT_S = 1.0
-"""And this soon if its last counts were only added to an earlier fit."""
+"""A campaign is read again this soon if its newest counts were added without a new fit."""
 RETRY_S = 0.2
 
 
-class Timetable:
+class RefreshSchedule:
     def __init__(self, entries: Mapping[str, Entry]) -> None:
         self.busy = False
         """Whether the thread that answers has much to do."""
         self._entries = entries
         self._stale_s: dict[str, float] = {}
         """Since when each snapshot that is out of date has been so."""
-        self._awaiting_lane_s: dict[str, float] = {}
-        """The same, for those that a lane is reading. They are not due again for that."""
+        self._awaiting_loader_s: dict[str, float] = {}
+        """The same for campaigns that are loading in the background, and so are not due."""
         self._due: list[tuple[float, str]] = []
-        """A heap of when to read those. It may name one twice, or one that is no longer stale."""
+        """A heap of (when to read, campaign). It may hold repeats, and some no longer stale."""
         self._large_at_work = 1
 
     @property
@@ -69,13 +72,13 @@ class Timetable:
                 entry.recheck_s = at_s + min(_RECHECK_S, half_life_s / _RECHECKS_A_HALF_LIFE)
 
     def mark_handed_over(self, name: str, *, with_record: bool) -> None:
-        """A lane is to read it. Its counts stay old until `mark_made`."""
+        """A background loader will read it. Its counts are stale until `mark_built`."""
         now_s = time.monotonic()
-        self._awaiting_lane_s.setdefault(name, self._stale_s.get(name, now_s))
+        self._awaiting_loader_s.setdefault(name, self._stale_s.get(name, now_s))
         self.mark_read(name, now_s, with_record=with_record)
 
-    def mark_made(self, entry: Entry) -> None:
-        self._awaiting_lane_s.pop(entry.snapshot.name, None)
+    def mark_built(self, entry: Entry) -> None:
+        self._awaiting_loader_s.pop(entry.snapshot.name, None)
         counts = entry.snapshot.counts
         if (fit := counts.needed_fit) and fit.is_behind(counts.sums):
             entry.recheck_s = min(entry.recheck_s, entry.read_s + _REFIT_S)
@@ -85,14 +88,14 @@ class Timetable:
             entry.read_s, entry.recheck_s = time.monotonic() + RETRY_S, -math.inf
             self.mark_stale([name])
 
-    def plan_anew(self) -> float:
-        """Go by which campaigns are in use now. Returns how stale the counts of any have been."""
+    def replan(self) -> float:
+        """Recompute when each is due. Returns the age of the stalest counts that a request got."""
         now_s, entries = time.monotonic(), self._entries
         used = {name: each for name, each in entries.items() if now_s < each.used_s + _LATELY_S}
         self.mark_stale(name for name, entry in used.items() if now_s >= entry.recheck_s)
         self._stale_s = {name: at_s for name, at_s in self._stale_s.items() if name in entries}
-        self._awaiting_lane_s = {n: s for n, s in self._awaiting_lane_s.items() if n in entries}
-        old_since_s = self._stale_s | self._awaiting_lane_s
+        self._awaiting_loader_s = {n: s for n, s in self._awaiting_loader_s.items() if n in entries}
+        old_since_s = self._stale_s | self._awaiting_loader_s
         at_work = used.keys() | old_since_s.keys()
         self._large_at_work = max(1, sum(entries[name].is_large for name in at_work))
         self._due = sorted((self._due_s(entries[name], now_s), name) for name in self._stale_s)

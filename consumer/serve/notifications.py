@@ -18,7 +18,7 @@ _GATHER_S = 0.005
 
 
 def listen(store: Store, refresher: Refresher, stop: threading.Event) -> None:
-    """Return when `stop` is set."""
+    """Relay notifications, reconnecting as needed, until `stop` is set."""
     while not stop.is_set():
         try:
             with (
@@ -38,7 +38,7 @@ def listen(store: Store, refresher: Refresher, stop: threading.Event) -> None:
 
 
 def _relay(link: Link, store: Store, refresher: Refresher, heard_s: float) -> float:
-    """Return when Redis was last heard from."""
+    """Pass on what has arrived. Takes and returns the time at which Redis was last heard."""
     if not (replies := link.receive(_PING_PERIOD_S)):
         if time.monotonic() > heard_s + _SILENCE_S:
             raise RedisUnavailableError(f"Redis has been silent for {_SILENCE_S:g} s")

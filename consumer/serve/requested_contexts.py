@@ -14,37 +14,43 @@ from consumer.contexts import value_text
 from consumer.store.requested import COMMONEST, Feature, Summary
 from consumer.views.segments import Key
 
-_UNNOTED = "\ud800"
-"""Stands for a value that there was no room to note. No request can hold this text."""
-_MOST_NOTED = 5000
-_MOST_RECENT = 20_000
+_UNTRACKED = "\ud800"
+"""Replaces a value that there was no room to track. No request can hold this text."""
+_MAX_TRACKED = 5000
+_MAX_RECENT = 20_000
 _RECENT_S = 15.0
 
 Row = tuple["memoryview[float]", "memoryview[float]", int, int]
-"""Many contexts' chances and their running sums, and where one context's begin and end."""
+"""(chances, cumulative chances, first, end): one context's slice of arrays that many share.
+
+A plain tuple, since the hot path unpacks it faster than a named one.
+"""
 
 
 @dataclass(slots=True)
-class Noted:
-    """A context as requests gave it. A snapshot keeps its chances here, to spare a lookup."""
+class TrackedContext:
+    """A context's count of requests. Its chances are cached here too, to spare a second lookup."""
 
     requests: int = 0
-    kept_by: object = None
+    row_owner: object = None
+    """The token of the snapshot that cached `row`. No other snapshot may use the row."""
     row: Row | None = None
 
 
-class Demand:
+class RequestedContexts:
     """It passes from each snapshot to the next, while the campaign's features stay the same."""
 
     def __init__(self, features: tuple[str, ...]) -> None:
         self.features = features
-        self.given: Callable[[Mapping[str, Any]], Key] = (
+        self.raw_key: Callable[[Mapping[str, Any]], Key] = (
             itemgetter(*features) if features[1:] else lambda context: (context[features[0]],)
         )
         """Return a context's values as they are, or raise KeyError."""
-        self.unreported: dict[Key, Noted] = {}
+        self.unreported: dict[Key, TrackedContext] = {}
+        """The contexts that were requested since the last summary, as the requests gave them."""
         self.recent: defaultdict[Key, int] = defaultdict(int)
-        """How often snapshots have needed each context. None has a new value."""
+        """How often each context was looked up, with values unknown to the model left out. The
+        next snapshot computes the commonest in advance."""
         self._earlier: Mapping[Key, int] = {}
         self._recent_since_s = time.monotonic()
 
@@ -52,20 +58,20 @@ class Demand:
         given = map((context or {}).get, self.features)
         return tuple([value_text(value) or None for value in given])
 
-    def note(self, key: Key) -> Noted | None:
-        """Count a request. Returns None if there is no room to note its values."""
+    def track(self, key: Key) -> TrackedContext | None:
+        """Count a request. Returns None if there is no room to track its values."""
         unreported = self.unreported
-        if (noted := unreported.get(key)) is None:
-            if len(unreported) >= _MOST_NOTED:
-                shape = tuple([value and _UNNOTED for value in key])
-                unreported.setdefault(shape, Noted()).requests += 1
+        if (tracked := unreported.get(key)) is None:
+            if len(unreported) >= _MAX_TRACKED:
+                shape = tuple([value and _UNTRACKED for value in key])
+                unreported.setdefault(shape, TrackedContext()).requests += 1
                 return None
-            noted = unreported[key] = Noted()
-        noted.requests += 1
-        return noted
+            tracked = unreported[key] = TrackedContext()
+        tracked.requests += 1
+        return tracked
 
     def take_summary(self, now_s: float) -> Summary:
-        """Of the requests since the last one."""
+        """Summarise the requests since the last call, and start counting afresh."""
         taken, self.unreported = self.unreported, {}
         counted = taken.copy()
         requests = [each.requests for each in counted.values()]
@@ -75,15 +81,15 @@ class Demand:
         }
         return Summary(now_s, features)
 
-    def age(self) -> None:
+    def expire(self) -> None:
         """Forget what has not been asked for in a while, or sooner to bound the memory."""
         now_s = time.monotonic()
-        if now_s > self._recent_since_s + _RECENT_S or len(self.recent) > _MOST_RECENT:
+        if now_s > self._recent_since_s + _RECENT_S or len(self.recent) > _MAX_RECENT:
             self._earlier, self.recent, self._recent_since_s = self.recent, defaultdict(int), now_s
 
     def commonest(self, most: int) -> list[Key]:
-        """Of the contexts that were lately answered for."""
-        self.age()
+        """Return the contexts that were looked up most often of late."""
+        self.expire()
         earlier, recent = dict(self._earlier), dict(self.recent)
         if len(both := earlier | recent) <= most:
             return [*both]
@@ -96,6 +102,6 @@ def _summarised(values: list[str | None], requests: list[int], now_s: float) -> 
     for value, count in zip(values, requests, strict=True):
         totals[value] += count
     given = sum(requests) - totals.pop(None, 0)
-    del totals[_UNNOTED]
+    del totals[_UNTRACKED]
     commonest = {value: float(count) for value, count in totals.most_common(COMMONEST) if value}
     return Feature(sum(requests), given, commonest, now_s if given else None)

@@ -1,4 +1,4 @@
-"""What a snapshot builds once, so that requests that narrow its ads are quick."""
+"""What a snapshot computes once, to speed up requests with `ads`, `exclude` or `count`."""
 
 from collections.abc import Generator
 from typing import NamedTuple
@@ -9,10 +9,15 @@ from consumer.policies.grid import Grid, Indices, build_grid
 from consumer.policies.slates import Group, Slates, build_slates
 
 
-class Tables(NamedTuple):
+class Precomputed(NamedTuple):
+    """Each part is built from the one before. It is None where the campaign cannot use it."""
+
     grid: Grid | None
+    """Every ad's posterior, for the chances among any set of ads."""
     slates: Slates | None
+    """Fills the slots of many requests at once."""
     contenders: Contenders | None
+    """Fills a sticky user's slots among thousands of ads."""
 
     @property
     def size_bytes(self) -> int:
@@ -20,10 +25,10 @@ class Tables(NamedTuple):
         return (grid.log_below.nbytes if grid else 0) + (slates.size_bytes if slates else 0)
 
 
-def tables_of(
+def precompute_steps(
     odds: Odds, active: Indices, groups: list[Group] | None, sticky: bool
-) -> Generator[None, None, Tables]:
-    """Pauses every millisecond or so."""
+) -> Generator[None, None, Precomputed]:
+    """Yields every millisecond or so."""
     grid = slates = contenders = None
     if shapes := odds.drawn_shapes:
         grid = yield from build_grid(*shapes)
@@ -31,4 +36,4 @@ def tables_of(
         slates = yield from build_slates(grid, active, groups)
     if slates and sticky:
         contenders = yield from build_contenders(slates)
-    return Tables(grid, slates, contenders)
+    return Precomputed(grid, slates, contenders)

@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from consumer.metrics.recorder import Recorder
+from consumer.serve.context_reporter import ContextReporter
 from consumer.serve.dispatcher import Dispatcher
-from consumer.serve.exhaustion import Exhaustion
-from consumer.serve.notices import listen
+from consumer.serve.exhaustion import ExhaustionWriter
+from consumer.serve.notifications import listen
 from consumer.serve.refresher import Refresher
-from consumer.serve.reporter import Reporter
 from consumer.serve.reviewer import Reviewer
 from consumer.settings import Settings
 from consumer.store import Store
@@ -22,17 +22,19 @@ _SWITCH_S = 0.0005
 
 
 @contextmanager
-def dispatching(
+def running_dispatcher(
     settings: Settings, recorder: Recorder, wake: Callable[[], None]
 ) -> Iterator[Dispatcher[Any]]:
-    """It needs no Redis to start. `wake` is as for `Dispatcher`."""
+    """Start the background threads, even if Redis is down. `wake` is passed to the dispatcher."""
     sys.setswitchinterval(_SWITCH_S)
     stop = threading.Event()
-    # Each has connections of its own, so that a write that a full Redis refuses costs no other.
+    # Each has its own connections, so a write that a full Redis refuses disturbs no other thread.
     reviewer = Reviewer(Store(settings, _STORE_TIMEOUT_S), recorder)
     refresher = Refresher(Store(settings, _STORE_TIMEOUT_S), recorder, reviewer.current_holds)
-    reporter = Reporter(Store(settings, _STORE_TIMEOUT_S), recorder, refresher.entries)
-    exhaustion = Exhaustion(Store(settings, _STORE_TIMEOUT_S), recorder, refresher.unnoted)
+    reporter = ContextReporter(Store(settings, _STORE_TIMEOUT_S), recorder, refresher.entries)
+    exhaustion = ExhaustionWriter(
+        Store(settings, _STORE_TIMEOUT_S), recorder, refresher.unsaved_exhaustion
+    )
     threads: dict[str, Callable[[], None]] = {
         "reviewer": lambda: reviewer.run(stop),
         "refresher": lambda: refresher.run(stop),
