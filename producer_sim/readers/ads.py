@@ -16,8 +16,9 @@ from producer_sim.readers.table import Row, Table
 
 Pair = tuple[str, str]
 _PART_OF_AN_AD = re.compile(
-    r"(ad|creative)(id|name|title|text)?|(long|short)?headline\d*|description(line)?\d*"
-    r"|titlepart\d|finalurl|(image|video)(ad)?(id|name)|(advertised)?(asin|sku)"
+    r"(ad|creative|adgroup|adset)(id|name|title|text|copy)?|(primary|tweet|adintroduction)text"
+    r"|((ad|long|short)?headline|description(line)?|body|titlepart)\d*(adsettings)?|subject(line)?"
+    r"|finalurl|(image|video)(ad)?(id|name)|(advertised)?(asin|sku)"
 )
 _BEYOND_DOUBT = re.compile(r"(?!adgroup).*id|variant|variation|arm|action")
 
@@ -35,9 +36,14 @@ class Catalogue:
         self._size += ad not in ads
         shown_before, clicks_before, first_row = ads.get(ad, (0, 0, row))
         ads[ad] = shown_before + shown, clicks_before + clicks, first_row
-        self._check_limit(self._size, limits.TALLIES, "ads in all its campaigns", "ad")
-        self._check_limit(len(self._ads), limits.CAMPAIGNS, "campaigns", "campaign")
-        self._check_limit(len(ads), limits.ADS_PER_CAMPAIGN, "ads in a campaign", "ad")
+        for count, limit, what, role in (
+            (self._size, limits.TALLIES, "ads in all its campaigns", "ad"),
+            (len(self._ads), limits.CAMPAIGNS, "campaigns", "campaign"),
+            (len(ads), limits.ADS_PER_CAMPAIGN, "ads in a campaign", "ad"),
+        ):
+            if count > limit:
+                problem = f"{self._table.name} is over the limit of {limit:,} {what}"
+                raise InputError(f"{problem}; is --{role}-column the right one?")
         return campaign, ad
 
     def campaigns(self) -> dict[str, Counts]:
@@ -48,10 +54,8 @@ class Catalogue:
                 if clicked > max(shown, 9):
                     problem = f"has {clicked:,} clicks on {shown:,} impressions"
                     raise table.fault(row, self._columns["ad"], f"{problem}; check --click-column")
-            impressions, clicks, _ = zip(*ads.values(), strict=True)
-            campaigns[name] = Counts(
-                list(ads), np.array(impressions), np.minimum(clicks, impressions)
-            )
+            impressions, clicks = np.array([tally[:2] for tally in ads.values()]).T.copy()
+            campaigns[name] = Counts(list(ads), impressions, np.minimum(clicks, impressions))
         if not any(counts.impressions.any() for counts in campaigns.values()):
             raise InputError(f"{table.name} has no impressions")
         if self._size == len(campaigns) > 1 and not table.options.names("campaign"):
@@ -80,8 +84,8 @@ class Catalogue:
     def _name(self, row: Row | int, role: Role, cell: str) -> str:
         """Names that differ only in what cannot be seen all get the first one's spelling."""
         name = cells.name(cell)
-        is_joined = role == "ad" and self._table.options.more_ad_columns
-        for part in name.split(cells.JOINT) if is_joined else [name]:
+        parts = name.split(cells.JOINT) if self._table.options.more_ad_columns else [name]
+        for part in [part for part in parts if part != "-"] or [name]:
             if problem := cells.name_problem(part):
                 other = "name another --ad-column" if role == "ad" else "--campaign-column none"
                 raise self._table.fault(row, self._columns[role], f"{problem}; mend it, or {other}")
@@ -89,33 +93,33 @@ class Catalogue:
             name = f"{name[: limits.NAME_LENGTH - 11]}...{zlib.crc32(name.encode()):08x}"
         return self._spellings.setdefault((role, cells.look(name)), name)
 
-    def _check_limit(self, count: int, limit: int, what: str, role: Role) -> None:
-        if count > limit:
-            problem = f"{self._table.name} is over the limit of {limit:,} {what}"
-            raise InputError(f"{problem}; is --{role}-column the right one?")
-
 
 def with_joined_ad(table: Table) -> Table:
     """Give an ad of several columns one more column, which joins the cells that are filled."""
-    options, width = table.options, len(table.header)
-    if not (options.ad_column and options.more_ad_columns):
+    if not ((options := table.options).ad_column and options.more_ad_columns):
         return table
     parts = [named(table, n, "--ad-column") for n in (options.ad_column, *options.more_ad_columns)]
 
-    def joined(row: list[str]) -> list[str]:
-        return [*row, cells.JOINT.join(row[i].strip() for i in parts if not cells.is_blank(row[i]))]
+    def joined(row: list[str], blank: str) -> str:
+        texts = [blank if cells.is_blank(row[i]) else row[i].strip() for i in parts]
+        return "" if cells.all_blank(texts) else cells.JOINT.join(filter(None, texts))
 
-    filled = ", ".join(f"CASE WHEN trim(c{i}) NOT IN ({BLANKS}) THEN trim(c{i}) END" for i in parts)
+    # A blank cell keeps its place only where two ads would otherwise have the same name.
+    ads = table.distinct(parts)
+    blank = "-" * (len({joined(ad, "-") for ad in ads}) > len({joined(ad, "") for ad in ads}))
+    filled = [f"CASE WHEN trim(c{i}) NOT IN ({BLANKS}) THEN trim(c{i}) END" for i in parts]
+    texts = ", ".join(f"coalesce({cell}, nullif('{blank}', ''))" for cell in filled)
+    sql = f"if(concat({', '.join(filled)}) = '', '', concat_ws('{cells.JOINT}', {texts}))"
     return replace(
         table,
-        header=joined(table.header),
-        rows=lambda: ((number, joined(row)) for number, row in table.rows()),
-        sql=f"(SELECT *, concat_ws('{cells.JOINT}', {filled}) AS c{width} FROM {table.sql})",
-        options=replace(options, ad_column=joined(table.header)[-1]),
+        header=[*table.header, joined(table.header, "")],
+        rows=lambda: ((number, [*row, joined(row, blank)]) for number, row in table.rows()),
+        sql=f"(SELECT *, {sql} AS c{len(table.header)} FROM {table.sql})",
+        options=replace(options, ad_column=joined(table.header, "")),
     )
 
 
-def check_guess(table: Table, columns: Columns, rows: list[list[str]]) -> None:
+def check_guess(table: Table, columns: Columns, rows: list[list[str]] | None = None) -> None:
     """Ask where other columns tell apart, or name, the ads that a guessed column does not."""
     ad, keys = columns["ad"], [key(name) for name in table.header]
     if table.options.names("ad") or _BEYOND_DOUBT.fullmatch(keys[ad]):
@@ -123,11 +127,14 @@ def check_guess(table: Table, columns: Columns, rows: list[list[str]]) -> None:
     within = [columns["campaign"]] if "campaign" in columns else []
     # In a log, a visitor's id would pass for a division of the ad group.
     is_group = keys[ad].startswith("adgroup") and "impressions" in columns
+    free = [i for i in range(len(keys)) if i not in columns.values()]
+    known = [ad, *(i for i in free if _PART_OF_AN_AD.fullmatch(keys[i]))]
+    if rows is None:
+        rows = table.distinct(within + known) if len(known) > 1 else []
     chosen: list[int] = []
     most = (0, 0)
-    for column in [ad, *(i for i in range(len(keys)) if i not in columns.values())]:
-        is_part = column == ad or _PART_OF_AN_AD.fullmatch(keys[column])
-        if is_part or (is_group and _divides(rows, column, ad, keys[column])):
+    for column in [ad, *free]:
+        if column in known or (is_group and _divides(rows, column, ad, keys[column])):
             parts = [*chosen, column]
             with_ad = [row for row in rows if not cells.all_blank(row[i] for i in parts)]
             ads = {tuple(cells.look(row[i]) for i in within + parts) for row in with_ad}

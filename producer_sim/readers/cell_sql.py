@@ -14,10 +14,13 @@ BLANKS = ", ".join(map(literal, sorted(cells.BLANKS)))
 _MISSING = ", ".join(map(literal, sorted(cells.BLANKS | cells.NULLS)))
 BLANK_CLICK = -1
 _HAS_MARK = "contains(id, '+') OR contains(id, '.') OR contains(id, ',')"
+_IS_ROUNDED = f"({_HAS_MARK}) AND regexp_full_match(id, '{cells.ROUNDED_NUMBER}')"
+_IS_IMPOSSIBLE = "propensity <= 0 OR (propensity > 1 AND NOT isnan(propensity))"
+_NOT_AN_AMOUNT = f"is not an amount from 0 to {limits.VALUE:,} with the decimal mark {{mark}}"
 MOST_UNITS = limits.VALUE * UNITS
 _CURRENCY = r"^\s*([A-Z]{3}|[A-Z]{0,2}\p{Sc})|([A-Z]{3}|\p{Sc})\s*$"
-_TIME = r"\d:\d\d|^\d+[-/]\w+[-/]\d|^\d\d?\.\d\d?\.\d{4}|^[12]\d{9}|[A-Za-z]{3}.* 20\d\d$"
-_NEVER = "^(0000-00-00|0001-01-01|1970-01-01)"
+_TIME = r"\d:\d\d|^\d+[-/.]\w+[-/.]\d|^[12]\d{9,18}\b|^4\d{4}[.,]\d+$|[A-Za-z]{3}.* 20\d\d$"
+_NEVER = r"^(\d+[-/.]\d+[-/.])?(000[01]|1753|1899|1900|1969|1970|9999)([-/ T]|$)"
 """What databases write in a column of times that cannot be empty."""
 _GAP = r"[\s\p{Z}'\x{2019}]"
 
@@ -28,22 +31,10 @@ CHECKS: list[tuple[Role, str, str]] = [
     ("impressions", "impressions != 1", "is not 1, as in a log (totals take --kind totals)"),
     ("id", f"id IN ({_MISSING})", "is no id (a log needs none: --id-column none)"),
     ("id", f"strlen(id) > {ID_LENGTH}", f"is over the limit of {ID_LENGTH} bytes in an id"),
-    (
-        "id",
-        f"({_HAS_MARK}) AND regexp_full_match(id, '{cells.ROUNDED_NUMBER}')",
-        "is an id that a spreadsheet has rounded (--id-column none counts every row)",
-    ),
+    ("id", _IS_ROUNDED, "is an id that a spreadsheet has rounded (give --id-column none)"),
     ("time", "ts_ms IS NULL", "is not a time as {spelling} spells it (see --time-format)"),
-    (
-        "propensity",
-        "propensity <= 0 OR (propensity > 1 AND NOT isnan(propensity))",
-        "is not a probability above 0 and up to 1",
-    ),
-    (
-        "value",
-        f"value > {MOST_UNITS}",
-        f"is not an amount from 0 to {limits.VALUE:,} with the decimal mark {{mark}}",
-    ),
+    ("propensity", _IS_IMPOSSIBLE, "is not a probability above 0 and up to 1"),
+    ("value", f"value > {MOST_UNITS}", _NOT_AN_AMOUNT),
 ]
 
 
@@ -60,8 +51,8 @@ def value(role: Role, cell: str, click_value: str | None) -> str:
         words = " ".join(f"WHEN '{word}' THEN {flag:d}" for word, flag in cells.FLAG_WORDS.items())
         return f"""(CASE WHEN {cell} = '0' THEN 0 WHEN {cell} = '1' THEN 1
             WHEN {missing} THEN {BLANK_CLICK} WHEN {number} IN (0, 1) THEN {number}::INTEGER
-            WHEN regexp_matches({trimmed}, '{_NEVER}') THEN 0
-            WHEN regexp_matches({trimmed}, '{_TIME}') THEN 1
+            WHEN regexp_matches({trimmed}, '{_TIME}')
+            THEN (NOT regexp_matches({trimmed}, '{_NEVER}'))::INTEGER
             ELSE CASE lower({trimmed}) {words} END END)::TINYINT"""
     if role == "propensity":
         percent = f"try_cast(replace(rtrim({cell}, '% '), ',', '.') AS DOUBLE) / 100"

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from consumer import limits
+from consumer.contexts import MISSING, value_text
 
 BLANKS = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}"})
 NULLS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "NaT", "\\N"})
@@ -58,6 +59,17 @@ def name(cell: str) -> str:
 def look(cell: str) -> str:
     """Return a name without the differences that cannot be seen, such as a no-break space."""
     return name(cell.translate(_UNSEEN))
+
+
+def feature_value(cell: str) -> str:
+    """Undo what saving a file does to the value that a request gave, such as 3.0 for 3."""
+    text = name(cell)
+    # "NA" is also Namibia, and "None" may be a choice.
+    if text in BLANKS or (text in NULLS and text not in ("NA", "None")):
+        return MISSING
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return value_text(re.sub(r"^(-?\d+)[.,]00?$", r"\1", text))
 
 
 def name_problem(text: str) -> str | None:

@@ -22,8 +22,10 @@ USUAL_NAMES: dict[Role, str] = {
     "item itemid banner bannerid headline action advertisement advertisementid advertisementname "
     "advert advertid labelaction adgroup adgroupname adgroupid",
     "click": "click clicks clicked isclick isclicked wasclicked hasclick linkclicks clicksall "
-    f"clickcount numclicks totalclicks reward clk isclk adclick adclicked {CLICK_TIMES}",
-    "impressions": "impressions impr imps impressioncount numimpressions totalimpressions views",
+    "clicksdestination pinclicks metricsclicks sumofclicks clickcount numclicks totalclicks "
+    f"reward clk isclk adclick adclicked {CLICK_TIMES}",
+    "impressions": "impressions impr imps impressioncount numimpressions totalimpressions "
+    "metricsimpressions sumofimpressions views",
     "campaign": "campaign campaignid campaignname",
     "id": "impressionid impid id impression",
     "time": "timestamp ts tsms timestampms datetime impressiontime eventtime eventtimestamp "
@@ -66,8 +68,8 @@ def settle(table: Table, needed: Sequence[Role], optional: Sequence[Role]) -> Co
     for role in (*needed, *optional):
         insisted = role in needed or table.options.names(role)
         if role in found:
-            # Orders can be too rare for the first rows to have one.
-            if insisted or role == "value" or not all_blank(table.sampled(found[role])):
+            is_used = insisted or role == "value" or not all_blank(table.sampled(found[role]))
+            if is_used or table.distinct([found[role]]):
                 columns[role] = _single(table, found[role])
         elif table.options.names(role):
             given = getattr(table.options, f"{role}_column")
@@ -84,6 +86,20 @@ def named(table: Table, name: str, flag: str) -> int:
     return _single(table, found[0])
 
 
+def feature_columns(table: Table, roles: Columns) -> list[int]:
+    """A column may have a role too, unless it tells what happened after the visitor came."""
+    columns = [named(table, feature, "--features") for feature in table.options.features]
+    for role in ("ad", "click", "propensity", "value"):
+        if roles.get(role) in columns:
+            raise InputError(
+                f"--features: {table.title(roles[role])} is the {role} column of {table.name}; "
+                "a feature must be known before the ad is chosen"
+            )
+    if columns:
+        table.notes.append(f"features from {', '.join(map(table.title, columns))}")
+    return columns
+
+
 def describe(table: Table, columns: Columns) -> str:
     return ", ".join(f"{role} from {table.title(column)}" for role, column in columns.items())
 
@@ -92,6 +108,8 @@ def _hint(table: Table, role: Role, found: Columns) -> str:
     hint = f"name it with {table.flag(role)}"
     if role == "ad" and "campaign" in found:
         hint += f", or compare the campaigns with --ad-column {table.header[found['campaign']]!r}"
+    if role == "ad" and "click" not in found and not table.options.clicks:
+        hint += ". Name the clicks with --click-column, and in totals give --impressions-column"
     return hint + (role == "click") * ", and any unusual cell for a click with --click-value"
 
 

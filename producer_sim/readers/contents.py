@@ -69,7 +69,6 @@ class Log:
 
     description: str
     campaigns: dict[str, Counts]
-    """A file with no campaign column has one, `default`."""
     span_ms: tuple[int, int] | None
     """The times of the first and the last impression."""
     chunks: Callable[[], Iterator[Chunk]]

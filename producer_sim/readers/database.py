@@ -1,7 +1,8 @@
 """A scratch folder, and a DuckDB that spills into it instead of growing."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,13 +14,9 @@ from producer_sim.guard import scratch_folder
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-_SETTINGS: dict[str, Any] = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "memory_limit": "200MB",
-    # Each thread needs buffers of its own from that memory.
-    "threads": 2,
-}
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+# Each thread needs buffers of its own from that memory.
+_SETTINGS: dict[str, Any] = {"memory_limit": "200MB", "threads": 2, **_OFFLINE}
 
 
 class Scratch:
@@ -50,13 +47,14 @@ class Scratch:
                 yield from rows
 
     @contextmanager
-    def reading(self, name: str) -> Iterator[None]:
+    def reading(self, name: str, rows: Iterable[object] = ()) -> Iterator[None]:
         """Pass on DuckDB's complaints under the name that the user knows the file by."""
         import duckdb
 
         try:
             yield
         except duckdb.Error as error:
+            deque(rows, maxlen=0)  # These name a faulty line as an editor numbers it.
             first_sentence = re.split(r"\n|\. ", str(error))[0].partition("Error: ")[2]
             cause = re.sub(rf"{re.escape(str(self._folder))}/file-\d+", "...", first_sentence)
             raise InputError(f"cannot read {name}: {cause or error}") from None

@@ -3,13 +3,12 @@
 import csv
 import itertools
 import re
-from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 from consumer.errors import InputError
 from producer_sim.readers import cells, columns
-from producer_sim.readers.database import literal
+from producer_sim.readers.database import Scratch, literal
 from producer_sim.readers.options import ReadOptions
 from producer_sim.readers.table import Row, Table
 
@@ -22,19 +21,18 @@ _LAST_ROW = '\n"-"\n'
 _FIGURE = re.compile(r"\W*\d[\W\d]*|\d{4}-\d\d-\d\dT.*")
 
 
-def open_delimited(path: Path, name: str, origin: str, options: ReadOptions) -> Table:
+def open_csv(path: Path, name: str, form: str, options: ReadOptions, scratch: Scratch) -> Table:
     """Read `path`, a scratch copy in UTF-8 of the file that the user knows as `name`."""
     csv.field_size_limit(_LINE_BYTES)
     given = options.separator
     mark = {"tab": "\t", "\\t": "\t", "space": " "}.get(given, given) if given else _sniffed(path)
     if len(mark) != 1 or mark in '"\r\n':
         raise InputError(f"--separator must be one character, or tab, not {given!r}")
-    filled = (
-        r for r in enumerate(_records(path, mark, name, None)) if not cells.all_blank(r[1][1])
-    )
+    records = enumerate(_records(path, mark, name, None))
+    filled = ((index, row) for index, (_, row) in records if not cells.all_blank(row))
     if not (head := list(itertools.islice(filled, _HEAD_ROWS))):
         raise InputError(f"{name} is empty")
-    rows = [row for _, (_, row) in head]
+    rows = [row for _, row in head]
     at = _find_header(rows, options)
     if at is None:
         skipped, header = 0, [str(n + 1) for n in range(max(map(len, rows)))]
@@ -46,7 +44,7 @@ def open_delimited(path: Path, name: str, origin: str, options: ReadOptions) -> 
     columns = ", ".join(f"c{i}: 'VARCHAR'" for i in range(max(2, len(header))))
     return Table(
         name=name,
-        form=f"{origin}, {_SEPARATORS.get(mark, repr(mark))}",
+        form=f"{form}, {_SEPARATORS.get(mark, repr(mark))}",
         header=header,
         rows=lambda: _rows(path, mark, name, skipped, len(header)),
         sql=f"""read_csv({literal(path)}, columns = {{{columns}}}, delim = {literal(mark)},
@@ -54,6 +52,7 @@ def open_delimited(path: Path, name: str, origin: str, options: ReadOptions) -> 
             null_padding = true, parallel = false, hive_partitioning = false,
             max_line_size = {_LINE_BYTES}, buffer_size = {2 * _LINE_BYTES})""",
         options=options,
+        scratch=scratch,
         has_header=at is not None,
         notes=[f"skipped {cells.counted(at, 'row')} above the header"] if at else [],
     )
@@ -97,7 +96,7 @@ def _records(path: Path, mark: str, name: str, skipped: int | None) -> Iterator[
     """Quotes are checked only below the header, so not while `skipped` is unknown."""
     with path.open(encoding="utf-8") as file:
         titles = csv.reader(file, delimiter=mark, skipinitialspace=True)
-        deque(itertools.islice(titles, skipped or 0), maxlen=0)
+        list(itertools.islice(titles, skipped or 0))
         reader = csv.reader(file, titles.dialect, strict=skipped is not None)
         line = titles.line_num + 1
         try:
@@ -120,20 +119,20 @@ def _find_header(head: list[list[str]], options: ReadOptions) -> int | None:
         return known.index(max(known))
     # An index has no name, so the first cell always counts.
     filled = [1 + sum(not cells.is_blank(cell) for cell in row[1:]) for row in head]
+    # Flags that count the columns tell that there is no header, unless one plainly stands out.
+    by_number = (options.ad_column or options.id_column or "").isdecimal()
     names, in_body = [], False
     for index, row in enumerate(head):
         is_full = filled[index] >= sorted(filled)[len(filled) // 2]
-        if not _holds_names(row, head[index + 1 :]):
+        if not _holds_names(row, head[index + 1 :], by_number):
             in_body |= is_full
         elif is_full or (filled[index] > 1 and not in_body):
             names.append(index)
     best = max(names, key=lambda index: (filled[index], known[index]), default=None)
-    # Where every cell is a word, only flags that count the columns tell that there is no header.
-    by_number = (options.ad_column or options.id_column or "").isdecimal()
     return None if by_number and words[-1] == head[-1] else best
 
 
-def _holds_names(row: list[str], below: list[list[str]]) -> bool:
+def _holds_names(row: list[str], below: list[list[str]], by_number: bool) -> bool:
     texts = [cell.strip() for cell in row if not cells.is_blank(cell)]
     if len(row) == 1:
         return not re.search(r"\d", row[0])
@@ -145,5 +144,5 @@ def _holds_names(row: list[str], below: list[list[str]]) -> bool:
     if len(texts) > 2 and texts == [str(n) for n in range(len(texts))]:
         return True
     own, *others = (sum(cells.flag(cell) is not None for cell in each) for each in [row, *below])
-    fewest = min(others[:-1] or others, default=0)
+    fewest = 0 if by_number else min(others[:-1] or others, default=0)
     return fewest > 1 and own < min(fewest, len(texts)) and len(set(texts)) == len(texts)

@@ -19,22 +19,18 @@ import zstandard
 
 from consumer.errors import InputError
 from producer_sim.readers.database import Scratch, literal
-from producer_sim.readers.delimited import open_delimited
+from producer_sim.readers.delimited import open_csv
 from producer_sim.readers.options import ReadOptions
 from producer_sim.readers.table import Row, Table
 
 # A comment or a code fence is no JSON, but a message about quotes in cells would not say so.
 _JSON = re.compile(r'\s*(?:(?:#|//|```).*\n)*(\[\s*)?\{\s*"')
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstandard.ZstdError)
-_OPENERS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    b"BZh": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-    b"\x28\xb5\x2f\xfd": zstandard.open,
-}
+_PACKERS = {b"\x1f\x8b": gzip, b"BZh": bz2, b"\xfd7zXZ": lzma, b"\x28\xb5\x2f\xfd": zstandard}
 _BLOCK = 1 << 16
-# Offered more code pages than these, the detector takes "Café" for Cyrillic or Polish.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "cp932", "cp949", "gb18030"]
+_UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030"]
+# Offered every code page, the detector takes "Niño" for Latvian and "Brand™" for a Mac's.
+_ENCODINGS = _UNICODE + [f"cp{n}" for n in (1250, 1251, 1252, 1253, 1254, 1256, 874, 932, 949)]
 
 
 def open_table(path: Path, options: ReadOptions, scratch: Scratch) -> Table:
@@ -50,25 +46,22 @@ def open_table(path: Path, options: ReadOptions, scratch: Scratch) -> Table:
             call = f"read_parquet({literal(plain)}, hive_partitioning = false)"
             return _queried(call, name, "Parquet", options, scratch)
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A workbook, new or old.
-            sheet = _copy_sheet(path, plain, name)
-            return open_delimited(plain, name, f"sheet {sheet!r}", replace(options, separator=","))
-        opener = next((how for mark, how in _OPENERS.items() if start.startswith(mark)), open)
-        encoding = _copy_text(lambda: opener(path, "rb"), plain, options.encoding, name)
+            form = f"sheet {_copy_sheet(path, plain, name)!r}"
+            return open_csv(plain, name, form, replace(options, separator=","), scratch)
+        packer = next((module for mark, module in _PACKERS.items() if start.startswith(mark)), io)
+        encoding = _copy_text(lambda: packer.open(path, "rb"), plain, options.encoding, name)
     except _DAMAGE as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
     with plain.open(encoding="utf-8") as file:
         json = _JSON.match(file.read(4096))
     if not json:
-        return open_delimited(plain, name, encoding, options)
+        return open_csv(plain, name, encoding, options, scratch)
     layout = "array" if json[1] else "newline_delimited"
     call = f"read_json({literal(plain)}, format = '{layout}', hive_partitioning = false"
     keys = _columns(f"{call}, maximum_depth = 1, field_appearance_threshold = 0)", name, scratch)
     columns = ", ".join(f"{literal(key)}: 'VARCHAR'" for key in keys)
     call += f", columns = {{{columns}}})"
-    if json[1]:
-        return replace(_queried(call, name, "JSON", options, scratch), unit="record")
-    table = _queried(call, name, "JSON Lines", options, scratch)
-    return replace(table, rows=lambda: _by_line(table.rows(), plain), unit="line")
+    return _queried(call, name, "JSON" if json[1] else "JSON Lines", options, scratch)
 
 
 def _columns(source: str, name: str, scratch: Scratch) -> list[str]:
@@ -86,20 +79,15 @@ def _queried(source: str, name: str, form: str, options: ReadOptions, scratch: S
             for number, cells in enumerate(scratch.stream(f"FROM {sql}"), 1):
                 yield number, [cell or "" for cell in cells]
 
-    return Table(name, form, header, rows, sql, options, unit="row")
-
-
-def _by_line(rows: Iterator[Row], path: Path) -> Iterator[Row]:
-    with path.open(encoding="utf-8") as file:
-        numbers = (number for number, line in enumerate(file, 1) if line.strip())
-        yield from zip(numbers, (cells for _, cells in rows), strict=False)
+    return Table(name, form, header, rows, sql, options, scratch, unit="record")
 
 
 def _copy_text(reopen: Callable[[], Any], target: Path, encoding: str | None, name: str) -> str:
     """Write the file as UTF-8 with one kind of line end, and return the encoding that it had."""
     if not encoding:
         with reopen() as file:
-            blocks = itertools.dropwhile(bytes.isascii, iter(lambda: file.read(_BLOCK), b""))
+            blocks = iter(lambda: file.read(_BLOCK), b"")
+            blocks = itertools.dropwhile(lambda block: block.isascii() and 0 not in block, blocks)
             sample = b"".join(itertools.islice(blocks, 2))
         encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
     line = 1

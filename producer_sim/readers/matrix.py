@@ -16,17 +16,20 @@ from producer_sim.readers.contents import Matrix
 from producer_sim.readers.table import Table
 
 _NOT_AN_AD = re.compile(
-    r"unnamed\d+|index(level\d+)?|(visitor|user|customer|row|round)?(id|no|number|total|sum)?"
+    r"unnamed\d+|index(level\d+)?|(?=.)(visitor|user|customer|row|round)?(id|no|number|total|sum)?"
 )
 
 
 def looks_like_one(table: Table, ad_column: int | None) -> bool:
     """Tell a matrix from a log with unusual names, which may have a few yes-or-no columns."""
     ads = _ad_columns(table)
-    others = [name for name in table.header if name and _may_be_ad(name)]
+    others = [name for name in table.header if name and not _NOT_AN_AD.fullmatch(key(name))]
     if ad_column is not None and (ad_column not in ads or len(ads) < 3):
         return False
-    return len(ads) > 1 and 2 * len(ads) > len(others)
+    # Totals have a column of names, and may have many zeros. A matrix has counts only in its sums.
+    rows = (row for row in table.sample[:-1] if not cells.says_total(row[0]))
+    has_counts = any(sum((cells.number(row[i]) or 0) > 1 for i in ads) > 1 for row in rows)
+    return len(ads) > 1 and 2 * len(ads) > len(others) and not (has_counts and others[len(ads) :])
 
 
 def read_matrix(table: Table) -> Matrix:
@@ -39,10 +42,6 @@ def read_matrix(table: Table) -> Matrix:
     return Matrix(table.describe(f"a matrix of {size}"), ads, clicks)
 
 
-def _may_be_ad(name: str) -> bool:
-    return not (key(name) and _NOT_AN_AD.fullmatch(key(name)))
-
-
 def _ad_columns(table: Table) -> list[int]:
     """Leave out an index, sums and notes, but never a column of clicks with a fault in it."""
     columns = []
@@ -50,14 +49,14 @@ def _ad_columns(table: Table) -> list[int]:
         values = [cells.flag(row[column]) for row in table.sample[:50] if row[column].strip()]
         is_used = (name and table.has_header) or (values and (name or column > 0))
         # A column of small numbers, such as a weekday's, has its share of 0s and 1s too.
-        if is_used and 3 * values.count(None) <= 2 * len(values) and _may_be_ad(name):
+        has_clicks = 3 * values.count(None) <= 2 * len(values)
+        if is_used and has_clicks and not _NOT_AN_AD.fullmatch(key(name)):
             columns.append(column)
     return columns
 
 
 def _names(table: Table, columns: list[int]) -> list[str]:
     if not table.has_header:
-        table.notes.append("it has no header, so the ads are numbered")
         return [f"Ad {n}" for n in range(1, len(columns) + 1)]
     names: dict[str, int] = {}
     for column in columns:
@@ -81,7 +80,8 @@ def _clicks(table: Table, columns: list[int]) -> NDArray[np.bool_]:
             packed += bytes(cast(list[bool], flags))
         else:
             sums = np.frombuffer(packed, np.bool_).reshape(-1, len(columns)).sum(axis=0).tolist()
-            if next(rows, None) or not all(map(_is_count, pick(row), sums)):
+            counts = [re.sub(r"[.,]00?$|\D", "", cell) for cell in pick(row)]
+            if next(rows, None) or counts != list(map(str, sums)):
                 hint = "if this is no matrix, name its columns with --ad-column and --click-column"
                 hint += f". They are {cells.listed(table.header, most=40)}"
                 column = columns[flags.index(None)]
@@ -91,7 +91,3 @@ def _clicks(table: Table, columns: list[int]) -> NDArray[np.bool_]:
         raise InputError(f"{table.name} has no visitors")
     table.left_out(totals, "of totals")
     return np.frombuffer(packed, np.bool_).reshape(-1, len(columns))
-
-
-def _is_count(cell: str, count: int) -> bool:
-    return cells.number(cell) == count or re.sub(r"\D", "", cell) == str(count)

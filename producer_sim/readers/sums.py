@@ -1,5 +1,7 @@
 """Finds the rows of a report that are the sums of other rows, whatever they are called."""
 
+import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
@@ -16,18 +18,51 @@ class Line(NamedTuple):
     clicks: int
 
 
+_ALL = {"all", "all ads", "overall", "alle", "todos", "todas", "tous", "toutes", "tutti", "все"}
+_SERIAL = re.compile(r"\d+|(?<![^\W_])[A-Za-z]$")  # As in "Banner 2" or "Variant B".
 _View = list[tuple[Hashable, str]]
 """For each line: the group within which it could be a sum, and the label that would say so."""
 
 
 def without_sums(lines: list[Line], breakdowns: Sequence[int]) -> list[Line]:
+    """Find sums by their places and by their labels, and take the reading that leaves the least."""
+    readings, body = [lines], _above_footer(lines)
+    # A grand total may stand at either end, whether the other sums lead their parts or follow.
+    ends, spans = (_total(lines[:1]), _total(lines[-1:])), (lines, body, lines[1:], lines[:-1])
+    for rows, depth, step in itertools.product(spans, (1, 2, 3), (1, -1)):
+        parts = _leaves(rows[::step], depth)[::step]
+        is_whole = rows in (lines, body) or _total(parts) in ends
+        if is_whole and _beyond_chance(parts, (len(rows) - len(parts)) / depth):
+            readings.append(parts)
+    kept = min((_without_labelled(reading, breakdowns) for reading in readings), key=_total)
+    # One row can equal a sum by chance, so it stays if it is named like the other ads.
+    lost = {_SERIAL.sub("#", ad) for ad in {x.ad for x in lines} - {x.ad for x in kept}}
+    is_alike = any(_SERIAL.sub("#", line.ad) in lost for line in kept)
+    return lines if is_alike and len(kept) == len(lines) - 1 else kept
+
+
+def _beyond_chance(parts: list[Line], sums_per_level: float) -> bool:
+    """Rows that come twice add up by chance, as do counts at one rate, and small unclicked ones."""
+    rates = [line.clicks / line.impressions for line in parts if line.impressions]
+    is_varied = len(set(rates)) > 1 or (not any(rates) and _total(parts)[0] > 100)
+    return is_varied and len(rates) > sums_per_level
+
+
+def _leaves(lines: list[Line], depth: int) -> list[Line]:
+    """Return the ads of an outline with `depth` levels of sums, or [] if it is no such outline."""
+    parts, owed = [], (0, 0)
+    for line in lines:
+        if owed == (0, 0) and line.impressions:
+            # This is a sum. Each level below it, down to the ads, adds up to it once.
+            owed = depth * line.impressions, depth * line.clicks
+        else:
+            parts.append(line)
+            owed = owed[0] - line.impressions, owed[1] - line.clicks
+    return [] if any(owed) else _leaves(parts, depth - 1) if depth > 1 else parts
+
+
+def _without_labelled(lines: list[Line], breakdowns: Sequence[int]) -> list[Line]:
     """Take off one level of sums at a time, and then the footer."""
-    # A grand total, first or last, would spoil the sums of the group that it falls in.
-    for grand, rest in ((_total(lines[:1]), lines[1:]), (_total(lines[-1:]), lines[:-1])):
-        is_top = len({x.ad for x in rest}) > 1 and all(x.impressions < grand[0] for x in rest)
-        may_be = is_top and grand[1] and _total(rest)[0] % grand[0] == 0
-        if may_be and _total(parts := without_sums(rest, breakdowns)) == grand:
-            return parts
     while sums := next(filter(None, (_sums(lines, v) for v in _views(lines, breakdowns))), None):
         lines = [line for index, line in enumerate(lines) if index not in sums]
     return _above_footer(lines)
@@ -40,7 +75,8 @@ def _views(lines: list[Line], breakdowns: Sequence[int]) -> Iterator[_View]:
     ads = {line.ad for line in lines}
     split = ((line, *line.ad.rpartition(" ")) for line in lines)
     yield [(stem, word) if stem in ads else (x.ad, str(x.row[0])) for x, stem, _, word in split]
-    yield [(line.campaign, line.ad.partition(":")[0]) for line in lines]
+    # A campaign's sum may be named after it, as in "Spring subtotal" or "Razem: Spring".
+    yield [(x.campaign, x.ad.replace(x.campaign, "").partition(":")[0].strip()) for x in lines]
     yield [(line.ad, line.campaign) for line in lines]
     yield [(None, line.ad) for line in lines]
 
@@ -56,8 +92,8 @@ def _sums(lines: list[Line], view: _View) -> set[int]:
         weights[label] += line.impressions
     whole = max(1, weights.total())
     for label, weight in weights.items():
-        said = cells.says_total(label) or label.lower() in ("all", "all ads", "overall")
-        if not said and 4 * weight < whole:
+        said = cells.says_total(label) or label.lower() in _ALL
+        if not said and 8 * weight < whole:
             continue
         groups = defaultdict[Hashable, tuple[list[int], list[int]]](lambda: ([], []))
         for index, (group, its_label) in enumerate(view):
@@ -87,14 +123,18 @@ def _total(lines: list[Line]) -> tuple[int, int]:
 
 def _above_footer(lines: list[Line]) -> list[Line]:
     """A footer starts with a total. "Total: Account" also counts ads that the report omits."""
-    labelled = [cells.says_total(x.ad) or cells.says_total(x.row[1][0]) for x in lines]
     start = len(lines)
-    while start > 1 and (labelled[start - 1] or not (ad := lines[start - 1].ad) or ":" in ad):
+    while start > 1:
+        prefix, colon, _ = (ad := lines[start - 1].ad).partition(":")
+        if ad and not cells.says_total(ad) and (not colon or lines[0].ad.startswith(prefix)):
+            break  # This is an ad: it has no prefix such as "Razem:", or the first ad has it too.
         start -= 1
-    shown, clicks = _total(lines[:start])
+    shown = list(itertools.accumulate(line.impressions for line in lines))
+    running = list(zip(shown, itertools.accumulate(line.clicks for line in lines), strict=True))
+    # A total may take several lines, such as one for each device.
+    halves = {(impressions / 2, clicks / 2) for impressions, clicks in running if clicks}
     for index, line in enumerate(lines[start:], start):
-        is_sum = (line.impressions, line.clicks) == (shown, clicks) and index > 1 and clicks
-        if is_sum or (labelled[index] and line.impressions >= shown > 0):
+        is_sum = running[index - 1] in halves and index > 1
+        if is_sum or (cells.says_total(line.ad) and line.impressions >= shown[index - 1] > 0):
             return lines[:index]
-        shown, clicks = shown + line.impressions, clicks + line.clicks
     return lines

@@ -1,12 +1,14 @@
 """A file as rows of text under a header, whatever its format, and how to point into it."""
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from consumer import limits
 from consumer.errors import InputError
-from producer_sim.readers.cells import all_blank, counted, quoted
+from producer_sim.readers.cells import all_blank, counted, quoted, says_total
+from producer_sim.readers.database import Scratch
 from producer_sim.readers.options import ReadOptions
 
 Row = tuple[int, list[str]]
@@ -25,6 +27,7 @@ class Table:
     sql: str
     """The same rows in the same order, as columns c0, c1... in which NULL is an empty cell."""
     options: ReadOptions
+    scratch: Scratch
     unit: str = "line"
     has_header: bool = True
     """If not, the columns are called 1, 2 and so on."""
@@ -33,12 +36,13 @@ class Table:
     """What the readers left out or assumed, which the description ends with."""
 
     def filled_rows(self) -> Iterator[Row]:
-        """Skip empty rows, and the header where exports that were joined end to end repeat it."""
-        for number, cells in self.rows():
-            is_header = self.has_header and cells[-1].strip() == self.header[-1]
-            is_header = is_header and [cell.strip() for cell in cells[1:]] == self.header[1:]
-            if not is_header and not all_blank(cells):
-                yield number, cells
+        return (row for row in self.rows() if self.is_filled(row[1], range(len(self.header))))
+
+    def is_filled(self, cells: Sequence[str], columns: Sequence[int]) -> bool:
+        """Not empty, nor the header again, as in exports that were joined end to end."""
+        # The first column may be an index, with no name.
+        is_header = all(cells[i].strip() == self.header[i] for i in columns[1:] or columns)
+        return not (is_header and self.has_header) and not all_blank(cells)
 
     @cached_property
     def sample(self) -> list[list[str]]:
@@ -46,6 +50,18 @@ class Table:
 
     def sampled(self, column: int) -> list[str]:
         return [cells[column].strip() for cells in self.sample]
+
+    def only(self, columns: list[int]) -> str:
+        """Return SQL for a row's cells, with all but these left empty."""
+        width = len(self.header)
+        return ", ".join(f"coalesce(c{i}, '')" if i in columns else "''" for i in range(width))
+
+    def distinct(self, columns: list[int]) -> list[list[str]]:
+        """Return the whole file's different rows, with only these columns filled. Skip totals."""
+        query = f"SELECT DISTINCT {self.only(columns)} FROM {self.sql} LIMIT {limits.TALLIES}"
+        with self.scratch.reading(self.name, self.rows()):
+            rows = map(list, self.scratch.query(query))
+        return [row for row in rows if self.is_filled(row, columns) and not says_total(row[0])]
 
     @property
     def numbered_sql(self) -> str:
@@ -68,11 +84,10 @@ class Table:
         return InputError(f"{place}: {cell} {problem}")
 
     def left_out(self, numbers: set[int], why: str) -> None:
-        where = ", ".join(map(str, sorted(numbers)[:5])) + ("..." if len(numbers) > 5 else "")
-        if numbers:
-            self.notes.append(
-                f"left out {counted(len(numbers), 'row')} {why} ({self.unit} {where})"
-            )
+        if count := len(numbers):
+            where = ", ".join(map(str, sorted(numbers)[:5])) + ("..." if count > 5 else "")
+            self.notes.append(f"left out {counted(count, 'row')} {why} ({self.unit} {where})")
 
     def describe(self, contents: str) -> str:
-        return "; ".join([f"Read {self.name} ({self.form}) as {contents}", *self.notes]) + "."
+        form = self.form if self.has_header else f"{self.form}, no header"
+        return "; ".join([f"Read {self.name} ({form}) as {contents}", *self.notes]) + "."

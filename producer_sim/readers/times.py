@@ -70,31 +70,29 @@ def time_columns(table: Table, column: int) -> list[int]:
     return [column] if is_dated or not may_recur else []
 
 
-def with_times(table: Table, parts: list[int], scratch: Scratch) -> tuple[str, str]:
+def with_times(table: Table, parts: list[int]) -> tuple[str, str]:
     """Return SQL for the numbered rows with a column `ts_ms`, and the name of its spelling."""
     cell = " || ' ' || ".join(f"c{part}" for part in parts)
     source = f"(SELECT *, {cell} AS cell FROM {table.numbered_sql})"
     rows = zip(*map(table.sampled, parts), strict=True)
     sample = [" ".join(row) for row in rows if not is_blank(row[0])][:100] or [""]
-    one, *rivals = (
-        s.tuned_to(sample[0]) for s in _best(sample, table.options.time_format, scratch)
-    )
+    one, *rivals = (spelling.tuned_to(sample[0]) for spelling in _best(sample, table))
     for other in rivals:
         # Look through the whole file for a time that only one of the two can read.
         both = other.select(one.select(source, "one"), "other")
         telling = f"SELECT one IS NULL FROM {both} WHERE (one IS NULL) != (other IS NULL) LIMIT 1"
-        if found := scratch.query(telling):
+        if found := table.scratch.query(telling):
             one = other if found[0][0] else one
-        elif found := scratch.query(f"SELECT n FROM {both} WHERE one != other LIMIT 1"):
+        elif found := table.scratch.query(f"SELECT n FROM {both} WHERE one != other LIMIT 1"):
             choice = f"--time-format {one.name} or --time-format {other.name}"
             problem = f"can be read in two ways; give {choice}, or {table.flag('time')} none"
             raise table.fault(found[0][0], parts[0], problem)
     return one.select(source), one.name
 
 
-def _best(sample: list[str], given: str | None, scratch: Scratch) -> list[Spelling]:
+def _best(sample: list[str], table: Table) -> list[Spelling]:
     """Return the spelling that was asked for, or the likeliest that read most of the sample."""
-    groups = _spellings()
+    groups, given, scratch = _spellings(), table.options.time_format, table.scratch
     if given:
         with scratch.reading(f"--time-format {given!r}"):
             named = [s for group in groups for s in group if s.name == given]

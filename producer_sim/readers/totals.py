@@ -6,7 +6,7 @@ import unicodedata
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from producer_sim.readers import cells
 from producer_sim.readers.ads import Catalogue, check_guess
-from producer_sim.readers.columns import Columns, Role, settle
+from producer_sim.readers.columns import Columns, Role, key, settle
 from producer_sim.readers.contents import Totals
 from producer_sim.readers.sums import Line, without_sums
 from producer_sim.readers.table import Row, Table
@@ -14,6 +14,7 @@ from producer_sim.readers.table import Row, Table
 _GROUPED = re.compile(
     r"([1-9]\d{0,2}([,. '\N{RIGHT SINGLE QUOTATION MARK}])(?:\d{2,3}\2)*\d{3})(?:(?!\2)[.,]0+)?"
 )
+_AVERAGE = ("average", "avg", "mean")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]000")
 """As counts are whole, only one such as 1.000 depends on the decimal mark."""
 
@@ -21,13 +22,17 @@ _EITHER = re.compile(r"[1-9]\d{0,2}[.,]000")
 def read_totals(table: Table) -> Totals:
     columns = settle(table, needed=["ad", "impressions", "click"], optional=["campaign"])
     rows = _with_figures(table, columns)
-    end = rows[1:][-2:]
+    ad, keep = columns["ad"], table.options.keep_sums
     # Averages need not be whole, so what is plainly no ad goes before any count is read.
-    plain = [row for row in rows if not _is_summary(row[1], columns["ad"], row in end)]
-    lines = _lines(table, columns, plain)
-    if not table.options.keep_sums:
+    averages = [row for row in rows[1:][-2:] if not keep and key(row[1][ad]) in _AVERAGE]
+    labelled = {n for n, row in rows if cells.is_blank(row[ad]) and cells.is_labelled_total(row)}
+    lines = _lines(table, columns, [r for r in rows if r[0] not in labelled and r not in averages])
+    if not keep:
         lines = without_sums(lines, sorted(set(range(len(table.header))) - set(columns.values())))
     table.left_out({row[0] for row in rows} - {line.row[0] for line in lines}, "of totals")
+    lost = {row[ad].strip() for _, row in rows} - {line.ad for line in lines} - cells.BLANKS
+    if doubtful := sorted(name for name in lost if " " in name or not cells.says_total(name)):
+        table.notes.append(f"if {cells.quoted(doubtful[0])} is an ad, give --keep-sums")
     check_guess(table, columns, [line.row[1] for line in lines])
     catalogue = Catalogue(table, columns)
     for line in lines:
@@ -49,18 +54,13 @@ def _with_figures(table: Table, columns: Columns) -> list[Row]:
     return rows
 
 
-def _is_summary(row: list[str], ad: int, near_end: bool) -> bool:
-    if cells.is_blank(row[ad]):
-        return cells.is_labelled_total(row)
-    return near_end and row[ad].strip().lower() in ("average", "avg", "mean")
-
-
 def _lines(table: Table, columns: Columns, rows: list[Row]) -> list[Line]:
     shown = [row[columns["impressions"]].strip() for _, row in rows]
     clicked = [row[columns["click"]].strip() for _, row in rows]
     mark = table.options.decimal_mark or _decimal_mark(shown, clicked)
     # Some reports leave a cell empty for no clicks. One that also writes 0 has a hole.
-    blank_is_zero = 0 not in map(cells.number, clicked) and not cells.all_blank(clicked)
+    written = [cells.number(c) for c, n in zip(clicked, shown, strict=True) if cells.number(n) != 0]
+    blank_is_zero = 0 not in written and not cells.all_blank(clicked)
 
     def count(row: Row, role: Role) -> int:
         text = unicodedata.normalize("NFKC", row[1][columns[role]]).strip()

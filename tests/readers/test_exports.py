@@ -55,6 +55,15 @@ def suggested(message):
             {"Hats | Red": (1, 1), "Hats | Tall": (1, 0), "Hats": (1, 0)},
         ),
         (
+            "Ad group,Ad name,Impr.,Clicks\nHats,Red,70,7\nTies,Red,50,1\n",
+            {"Red | Hats": (70, 7), "Red | Ties": (50, 1)},
+        ),
+        pytest.param(
+            "ad,headline,click\n" + "A,Red,0\n" * 1500 + "A,Tall,1\n",
+            {"A | Red": (1500, 0), "A | Tall": (1, 1)},
+            id="far down",
+        ),
+        (
             "Day,Campaign,Impr.,Clicks\n1,Hats,70,7\n1,Ties,50,1\n",
             {"Hats": (70, 7), "Ties": (50, 1)},
         ),
@@ -88,6 +97,14 @@ def test_one_ad_in_each_campaign_is_a_question(load, refusal):
     assert "--campaign-column none" in refusal(text)
     assert load(text, campaign_column="none").campaigns["default"].ads == ["A", "B"]
     assert list(load(text, campaign_column="Campaign").campaigns) == ["x", "y"]
+
+
+@pytest.mark.parametrize("counted", ["impressions,clicks", "x,click"])
+def test_ads_that_differ_only_in_which_cell_is_blank_stay_apart(load, refusal, counted):
+    text = f"one,two,{counted}\nRed,,2,1\n--,Red,2,0\nRed,Tall,2,0\n"
+    options = {"ad_column": "one", "more_ad_columns": ("two",)}
+    assert list(by_ad(load(text, **options))) == ["Red | -", "- | Red", "Red | Tall"]
+    assert "line 5" in refusal(f"{text},,2,0\nRed,,2,0\n", **options)
 
 
 def test_long_ads_of_several_columns_stay_apart(load):
@@ -133,9 +150,57 @@ def test_a_sum_is_found_where_one_ad_has_every_click(load):
 
 
 def test_an_ad_that_equals_a_sum_by_chance_can_be_kept(load):
-    text = "ad,impressions,clicks\nA,10,1\nB,20,2\nC,30,3\n"
-    assert "left out 1 row of totals (line 4)" in load(text).description
-    assert list(by_ad(load(text, keep_sums=True))) == ["A", "B", "C"]
+    text = "ad,impressions,clicks\nRed,10,1\nTall,20,2\nSilk,30,3\n"
+    assert "totals (line 4); if 'Silk' is an ad, give --keep-sums" in load(text).description
+    assert list(by_ad(load(text, keep_sums=True))) == ["Red", "Tall", "Silk"]
+
+
+@pytest.mark.parametrize("last", ["Mean", "Total - Care"])
+def test_a_last_ad_that_sounds_like_a_footer_can_be_kept(load, last):
+    text = f"ad,impressions,clicks\nA,70,7\nB,50,1\n{last},500,9\n"
+    assert f"if {last!r} is an ad, give --keep-sums" in load(text).description
+    assert list(by_ad(load(text, keep_sums=True))) == ["A", "B", last]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "x,A,10,1\nx,B,20,3\nx,C,30,4",
+        "x,Banner 10,30,4\nx,Banner 8,10,1\nx,Banner 9,20,3",
+        "x,Sale: A,100,7\nx,Sale: B,100,1\nx,Sale: C,100,4\nx,Sale: D,100,4",
+        "x,A,70,7\nx,B,50,1\nTotal - Care,C,500,9\nTotal - Care,D,400,9",
+    ],
+)
+def test_ads_that_are_named_like_the_others_are_no_sums(load, rows):
+    assert len(counts(load(f"campaign,ad,impressions,clicks\n{rows}\n"))) == rows.count("\n") + 1
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "{A}{B}Hats,Suma Hats,120,8\n{C}Ties,Suma Ties,30,2\n",
+        "Hats,Alle Hüte,120,8\n{A}{B}Ties,Krawatten,30,2\n{C}",
+        "{A}{B}Hats,Hats subtotal,120,8\n{C}",
+        "{A}{B}Hats,Suma Hats,120,8\n{C},Ogółem,150,10\n",
+        "{A}{B}Hats,Hüte,120,8\n{C}Ties,Krawatten,30,2\n,Total: Account,999,50\n",
+        "{A}{B}{C}Hats,Suma Hats,120,8\nTies,Suma Ties,30,2\n",
+    ],
+)
+def test_each_campaigns_sum_may_have_a_name_of_its_own(load, rows):
+    rows = rows.format(A="Hats,A,70,7\n", B="Hats,B,50,1\n", C="Ties,C,30,2\n")
+    held = {("Hats", "A"): (70, 7), ("Hats", "B"): (50, 1), ("Ties", "C"): (30, 2)}
+    assert counts(load(f"campaign,ad,impressions,clicks\n{rows}")) == held
+
+
+def test_a_pivot_tables_outline_leaves_its_ads(load):
+    rows = "Hats,120,8\nA,70,7\nB,50,1\nTies,120,6\nC,30,2\nD,90,4\nGrand Total,240,14\n"
+    totals = load(f"Row Labels,Sum of Impressions,Sum of Clicks\n{rows}", ad_column="Row Labels")
+    assert list(by_ad(totals)) == ["A", "B", "C", "D"]
+
+
+def test_a_sum_is_found_where_nothing_was_clicked(load):
+    totals = load("ad,impressions,clicks\nA,700,0\nB,500,0\nRazem,1200,0\n")
+    assert list(by_ad(totals)) == ["A", "B"]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +225,8 @@ def test_a_breakdown_with_its_sums_equals_one_without(load, clicks, random):
     assert by_ad(load(f"ad,sex,impressions,clicks\n{text}")) == ads
 
 
-def test_a_logs_total_is_found_by_its_sum(load):
+def test_a_logs_total_is_found_by_its_sum(load, refusal):
+    assert "line 4, column 'click': '2'" in refusal("ad,click\nA,1\nB,1\nA,2\n")
     assert column(load("ad,click\nA,1\nB,1\nRazem,2\n"), "ad") == ["A", "B"]
 
 
@@ -192,6 +258,11 @@ def test_a_file_with_no_header_has_columns_by_number(load, refusal):
         ("Annons,Visningar,Klick\nA,70,7\nB,0,0\nC,0,0\n", "'Annons', 'Visningar', 'Klick'"),
         ("A,B,\n1,0,0,1\n0,1,1,0\n1,1,0,0\n", "the header names 2 of 4 columns"),
         ("ad,click\nA,view\n", "--click-value"),
+        ("Annons,Visningar,Klick\nA,70,7\nB,0,0\nC,0,0\n", "--impressions-column"),
+        ("ad,click\nA,1\nB,3000000000\nA,0\n", "line 3, column 'click'"),
+        ("ad,click\nA,1\nB,12345678901234567890\nA,0\n", "line 3, column 'click'"),
+        ("ad,impressions,clicks\nA,10,99999999999999999999999\n", "is not a whole count"),
+        ("ad,click_time\nA,2024-01-31 15:04\nB,2024-01-31 15:05\n", "give it as --clicks"),
     ],
 )
 def test_a_question_names_the_cause(refusal, text, said):
@@ -207,12 +278,41 @@ def test_a_view_and_its_click_may_have_a_row_each(load, refusal):
     assert "no --click-value 'tap'" in refusal(text, click_column="event", click_value="tap")
 
 
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("visit,ad,what\n1,A,served\n1,A,click\n2,B,served\n", {"click_column": "what"}),
+        ("id,visit,ad,what\n7,1,A,served\n8,1,A,click\n9,2,B,served\n", {"click_column": "what"}),
+        ("visit,ad,event,click\n1,A,served,0\n1,A,click,1\n2,B,served,0\n", {}),
+    ],
+)
+def test_the_row_of_a_click_is_no_second_impression(load, refusal, text, options):
+    options = options and options | {"click_value": "click"}
+    assert "name what they share with --id-column" in refusal(text, **options)
+    assert by_ad(load(text, id_column="visit", **options)) == {"A": (1, 1), "B": (1, 0)}
+
+
+@pytest.mark.parametrize("ad", ["A", ""])
+def test_a_click_may_come_before_its_view(load, ad):
+    rows = f"1,{ad},click,900,\n2,B,view,200,0.75\n1,A,view,100,0.25\n0,,click,50,\n"
+    log = load(f"id,ad,event,ts,propensity\n{rows}", click_column="event", click_value="click")
+    assert by_ad(log) == {"A": (1, 1), "B": (1, 0)}
+    assert column(log, "ts_ms") == [100_000, 200_000]
+    assert column(log, "propensity") == [0.25, 0.75]
+    assert "left out 1 click with no impression" in log.description
+
+
+def test_a_column_that_is_filled_only_far_down_counts(load):
+    log = load("ad,click,propensity\n" + "A,0,\n" * 1100 + "B,1,0.5\n")
+    assert column(log, "propensity")[-1] == 0.5
+
+
 def test_a_click_value_is_compared_as_a_number(load):
     text = '{"_label_Action": 1, "cost": -1.0}\n{"_label_Action": 2, "cost": 0.0}\n'
     assert column(load(text, click_column="cost", click_value="-1"), "clicked") == [True, False]
 
 
-@pytest.mark.parametrize("never", ["", "NaT", "0000-00-00 00:00:00"])
+@pytest.mark.parametrize("never", ["", "NaT", "0000-00-00 00:00:00", "1900-01-01", "01/01/1970"])
 def test_a_time_is_a_click(load, never):
     times = ["2024-01-31 15:04", "31/01/2024", "1706713440000", never]
     log = load("ad,clicked_at\n" + "".join(f"A,{time}\n" for time in times))

@@ -68,6 +68,8 @@ WAYS = {
     "empty rows": lambda text: text.replace("\n", "\n\n  \n,\n", 2) + ",\n\n",
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.replace(",", "\t").encode("utf-16"),
+    "utf-16 with no mark": lambda text: text.encode("utf-16-le"),
+    "big-endian utf-16 with no mark": lambda text: text.encode("utf-16-be"),
     "windows-1252": lambda text: text.encode("cp1252"),
     "split accents": lambda text: unicodedata.normalize("NFD", text),
     "title": lambda text: f'"Ad report\nfor May"\nCampaign,Spring\n\n{text}',
@@ -115,9 +117,18 @@ def test_windows_1252(load, ad):
 
 @pytest.mark.parametrize(
     ("ad", "encoding"),
-    [("夏のセール", "shift_jis"), ("여름 할인", "cp949"), ("新品上市", "gb18030")],
+    [
+        ("夏のセール", "shift_jis"),
+        ("여름 할인", "cp949"),
+        ("新品上市", "gb18030"),
+        ("Wiosenna wyprzedaż", "cp1250"),
+        ("Nové zboží", "cp1250"),
+        ("Новинки сезона", "cp1251"),
+        ("Εκπτώσεις", "cp1253"),
+        ("Kış Fırsatı", "cp1254"),  # noqa: RUF001
+    ],
 )
-def test_east_asian_code_pages(load, ad, encoding):
+def test_other_code_pages(load, ad, encoding):
     assert column(load(f"ad,click\n{ad},1\n".encode(encoding)), "ad") == [ad]
 
 
@@ -159,7 +170,7 @@ def test_names_come_back_whatever_they_hold(load, rows, separator):
         (b"PAR1 and no more", {}, "cannot read export.csv"),
         (b"PK\x03\x04 and no more", {}, "unpack it first"),
         ('{"ad": "A", "click": 1}\n{"ad": "B", "cl\n', {}, "cannot read export.csv"),
-        ('{"ad": "A", "click": 1}\n\n{"ad": "B", "click": 7}\n', {}, "line 3, column 'click'"),
+        ('{"ad": "A", "click": 1}\n\n{"ad": "B", "click": 7}\n', {}, "record 2, column 'click'"),
     ],
 )
 def test_a_broken_file_is_refused(refusal, content, options, said):
