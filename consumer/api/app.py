@@ -22,8 +22,6 @@ _Receive = Callable[[], Awaitable[_Message]]
 _Send = Callable[[_Message], Awaitable[None]]
 
 _JSON = (b"content-type", b"application/json")
-_USE_SAME_TOPICS = "give it the topics of the workers that count"
-_RUN_INIT = "run `adlever init`, and restart the workers that count with this one's topics"
 
 
 class _Route(NamedTuple):
@@ -142,14 +140,7 @@ class App:
         if layout := self.layout:
             for kind, topic, values in records:
                 if (values or kind != "conversion") and topic not in layout.topics_of(kind):
-                    counted = ",".join(layout.topics_of(kind))
-                    why = (
-                        f"{counted}; {_USE_SAME_TOPICS}" if counted else f"no {kind}s; {_RUN_INIT}"
-                    )
-                    raise ApiError(
-                        "unavailable",
-                        f"this worker would write to {topic}, but the store counts {why}",
-                    )
+                    raise _not_counted(kind, topic, layout)
 
     async def _describe(self, _body: bytes) -> Response:
         return 200, self._document, ()
@@ -157,6 +148,16 @@ class App:
 
 async def _not_found(_body: bytes) -> Response:
     raise ApiError("not_found", "there is no such path; GET /openapi.json lists them")
+
+
+def _not_counted(kind: str, topic: str, layout: Layout) -> ApiError:
+    if counted := ",".join(layout.topics_of(kind)):
+        advice = "give it the topics of the workers that count"
+    else:
+        counted = f"no {kind}s"
+        advice = "run `adlever init`, and restart the workers that count with this one's topics"
+    message = f"this worker would write to {topic}, but the store counts {counted}; {advice}"
+    return ApiError("unavailable", message)
 
 
 def _too_large() -> ApiError:

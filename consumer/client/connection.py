@@ -1,7 +1,8 @@
 """What both clients share: which worker to ask, when to ask another, and what a reply means.
 
 Requests go to the workers' own channels, since the well-known one hides which worker has a call.
-Each attempt has an id of its own, so that an error shows which worker is done with it.
+Each attempt has an id of its own, so that an error shows which worker is done with it. Workers are
+found by a roll call: a message that each of them answers with the name of its channel.
 """
 
 import math
@@ -26,7 +27,7 @@ _SILENCE_S = 0.4
 """When Redis leaves a command unanswered for this long, the connection may be dead."""
 _RETRY_S = 0.01
 _RECHECK_S = 0.05
-"""How often a call that is with every known worker looks for a new one."""
+"""How often a call looks for a new worker, once it has asked all the known ones."""
 _LAST_MOMENT_S = 0.005
 """Clocks that are kept in step still differ by this much."""
 
@@ -68,15 +69,18 @@ class Connection:
             return b""
         if call.awaited:
             self._workers.deprioritise(call.awaited)
-        is_retry, call.awaited = bool(call.attempts), None
+        in_flight, call.awaited = bool(call.attempts), None
         if worker := self._pick(call):
             commands = self._attempt(call, worker, now_s)
         else:
             self._blocked.add(call)
-            wait_s = min(call.hedge_after_s, _RECHECK_S) if is_retry else _RETRY_S
+            wait_s = min(call.hedge_after_s, _RECHECK_S) if in_flight else _RETRY_S
             call.next_attempt_s = now_s + wait_s
-            commands, is_retry = b"", True
-        if now_s >= self._next_roll_call_s and (self._workers.roll_call_due(now_s) or is_retry):
+            commands = b""
+        # A call that has a slow worker, or none, looks for others before a roll call is due.
+        if now_s >= self._next_roll_call_s and (
+            self._workers.roll_call_due(now_s) or in_flight or not worker
+        ):
             commands += self._roll_call(now_s)
         return commands
 

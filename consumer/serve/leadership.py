@@ -40,6 +40,7 @@ class Leadership:
 
     @property
     def settled(self) -> bool:
+        """Whether any worker's claim has been heard yet."""
         return self._leader.term > 0
 
     @property

@@ -1,4 +1,4 @@
-"""Passes Redis's announcements of counts and edits on to the refresher."""
+"""Passes Redis's notifications of counts and edits on to the refresher."""
 
 import threading
 import time
@@ -14,7 +14,7 @@ from consumer.store import Store
 _RETRY_S = 0.2
 _PING_PERIOD_S, _SILENCE_S = 0.5, 1.5
 _GATHER_S = 0.005
-"""A busy ingest announces a thousand times a second. They are read in bulk, to spare the GIL."""
+"""A busy ingest sends a thousand notifications a second. Reading them in bulk spares the GIL."""
 
 
 def listen(store: Store, refresher: Refresher, stop: threading.Event) -> None:
@@ -26,13 +26,13 @@ def listen(store: Store, refresher: Refresher, stop: threading.Event) -> None:
                 watching_for_failover(store.server, link.node) as demoted,
             ):
                 link.subscribe([store.channels.counted, store.channels.edited])
-                # Announcements were missed while there was no connection.
+                # Notifications were missed while there was no connection.
                 refresher.edited(None)
                 heard_s = time.monotonic()
                 while not (stop.is_set() or demoted.is_set()):
                     heard_s = _relay(link, store, refresher, heard_s)
         except UnavailableError:
-            # The refresher meets the same trouble when it looks, and reports it.
+            # The refresher will hit the same error when it reads, and report it.
             refresher.edited(None)
             stop.wait(_RETRY_S)
 

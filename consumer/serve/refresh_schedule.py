@@ -33,12 +33,13 @@ class RefreshSchedule:
         """Whether the thread that answers has much to do."""
         self._entries = entries
         self._stale_s: dict[str, float] = {}
-        """Since when each snapshot that is out of date has been so."""
+        """When each stale snapshot became stale."""
         self._awaiting_loader_s: dict[str, float] = {}
         """The same for campaigns that are loading in the background, and so are not due."""
         self._due: list[tuple[float, str]] = []
         """A heap of (when to read, campaign). It may hold repeats, and some no longer stale."""
         self._large_at_work = 1
+        """How many large campaigns are in use or stale. They divide one CPU share."""
 
     @property
     def cpu_share(self) -> float:

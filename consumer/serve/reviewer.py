@@ -71,7 +71,7 @@ class Reviewer:
         self._due: set[str] = set()
         self._period_ends_s = -math.inf
         self._large: dict[str, AdIndex] = {}
-        """The latest campaigns with many tallies, so that their names are read only once."""
+        """The indexes of recent campaigns with many tallies, kept to parse each name only once."""
 
     def current_holds(self) -> dict[str, Holds]:
         """For any thread. The first call reads Redis, and so may raise UnavailableError."""

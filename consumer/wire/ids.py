@@ -20,8 +20,8 @@ def new_id() -> str:
 
 def new_ids() -> Iterator[str]:
     """Unguessable ids, without a system call for each. Not to be carried over a fork."""
-    lots = map(os.urandom, repeat(512 * _LENGTH // 2))
-    return chain.from_iterable(lot.hex(" ", _LENGTH // 2).split(" ") for lot in lots)
+    blocks = map(os.urandom, repeat(512 * _LENGTH // 2))
+    return chain.from_iterable(block.hex(" ", _LENGTH // 2).split(" ") for block in blocks)
 
 
 def group(per_mille: int, *, held_out: bool) -> str:
