@@ -26,12 +26,13 @@ _View = list[tuple[Hashable, str]]
 
 def without_sums(lines: list[Line], breakdowns: Sequence[int]) -> list[Line]:
     """Find sums by their places and by their labels, and take the reading that leaves the least."""
-    readings, body = [lines], _above_footer(lines)
+    readings = [lines]
     # A grand total may stand at either end, whether the other sums lead their parts or follow.
-    ends, spans = (_total(lines[:1]), _total(lines[-1:])), (lines, body, lines[1:], lines[:-1])
-    for rows, depth, step in itertools.product(spans, (1, 2, 3), (1, -1)):
+    bodies = [(lines[1:], lines[:1]), (lines[:-1], lines[-1:])]
+    bodies += [(lines, []), (_above_footer(lines), [])]
+    for (rows, grand), depth, step in itertools.product(bodies, (1, 2, 3), (1, -1)):
         parts = _leaves(rows[::step], depth)[::step]
-        is_whole = rows in (lines, body) or _total(parts) in ends
+        is_whole = not grand or _total(grand) == _total(parts)
         if is_whole and _beyond_chance(parts, (len(rows) - len(parts)) / depth):
             readings.append(parts)
     kept = min((_without_labelled(reading, breakdowns) for reading in readings), key=_total)

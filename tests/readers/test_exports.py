@@ -180,6 +180,8 @@ def test_ads_that_are_named_like_the_others_are_no_sums(load, rows):
     [
         "{A}{B}Hats,Suma Hats,120,8\n{C}Ties,Suma Ties,30,2\n",
         "Hats,Alle Hüte,120,8\n{A}{B}Ties,Krawatten,30,2\n{C}",
+        "Hats,Razem,120,8\n{A}{B}{C}",
+        "{C}{A}{B}Hats,Razem,120,8\n",
         "{A}{B}Hats,Hats subtotal,120,8\n{C}",
         "{A}{B}Hats,Suma Hats,120,8\n{C},Ogółem,150,10\n",
         "{A}{B}Hats,Hüte,120,8\n{C}Ties,Krawatten,30,2\n,Total: Account,999,50\n",
