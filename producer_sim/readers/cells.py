@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from consumer import limits
 from consumer.contexts import MISSING, value_text
 
-BLANKS = frozenset({"", "-", "--", "\N{EN DASH}", "\N{EM DASH}"})
+BLANKS = frozenset({"", "-", "--", "---", "\N{EN DASH}", "\N{EM DASH}"})
 NULLS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "NaT", "\\N"})
 """How databases, R, pandas and spreadsheets write a missing value."""
 ROUNDED_NUMBER = r"\d(([.,]\d+)?[Ee]\+|[.,]\d+[Ee])\d\d"

@@ -23,9 +23,9 @@ USUAL_NAMES: dict[Role, str] = {
     "advert advertid labelaction adgroup adgroupname adgroupid",
     "click": "click clicks clicked isclick isclicked wasclicked hasclick linkclicks clicksall "
     "clicksdestination pinclicks metricsclicks sumofclicks clickcount numclicks totalclicks "
-    f"reward clk isclk adclick adclicked {CLICK_TIMES}",
+    f"adserverclicks reward clk isclk adclick adclicked {CLICK_TIMES}",
     "impressions": "impressions impr imps impressioncount numimpressions totalimpressions "
-    "metricsimpressions sumofimpressions views",
+    "metricsimpressions sumofimpressions adserverimpressions views",
     "campaign": "campaign campaignid campaignname",
     "id": "impressionid impid id impression",
     "time": "timestamp ts tsms timestampms datetime impressiontime eventtime eventtimestamp "

@@ -104,9 +104,8 @@ def _records(path: Path, mark: str, name: str, skipped: int | None) -> Iterator[
                 yield line, row
                 line = titles.line_num + reader.line_num + 1
         except csv.Error:
-            problem = "a quote opens a cell and does not close it at its end"
-            hint = "inside quotes, write a quote twice"
-            raise InputError(f"{name}, line {line:,}: {problem}; {hint}") from None
+            problem = "a quote opens a cell and does not close it; inside quotes, write one twice"
+            raise InputError(f"{name}, line {line:,}: {problem}") from None
 
 
 def _find_header(head: list[list[str]], options: ReadOptions) -> int | None:

@@ -91,10 +91,10 @@ def _sums(lines: list[Line], view: _View) -> set[int]:
     weights: Counter[str] = Counter()
     for line, (_, label) in zip(lines, view, strict=True):
         weights[label] += line.impressions
-    whole = max(1, weights.total())
+    least = max(1, weights.total()) / 8
     for label, weight in weights.items():
         said = cells.says_total(label) or label.lower() in _ALL
-        if not said and 8 * weight < whole:
+        if not said and weight < least:
             continue
         groups = defaultdict[Hashable, tuple[list[int], list[int]]](lambda: ([], []))
         for index, (group, its_label) in enumerate(view):
@@ -124,10 +124,13 @@ def _total(lines: list[Line]) -> tuple[int, int]:
 
 def _above_footer(lines: list[Line]) -> list[Line]:
     """A footer starts with a total. "Total: Account" also counts ads that the report omits."""
-    start = len(lines)
+    # A first cell that several lines share is no label, but a name such as their campaign's.
+    firsts = Counter(line.row[1][0] for line in lines)
+    labels = {first for first, count in firsts.items() if count == 1 and cells.says_total(first)}
+    labelled, start = [cells.says_total(x.ad) or x.row[1][0] in labels for x in lines], len(lines)
     while start > 1:
         prefix, colon, _ = (ad := lines[start - 1].ad).partition(":")
-        if ad and not cells.says_total(ad) and (not colon or lines[0].ad.startswith(prefix)):
+        if ad and not labelled[start - 1] and (not colon or lines[0].ad.startswith(prefix)):
             break  # This is an ad: it has no prefix such as "Razem:", or the first ad has it too.
         start -= 1
     shown = list(itertools.accumulate(line.impressions for line in lines))
@@ -136,6 +139,6 @@ def _above_footer(lines: list[Line]) -> list[Line]:
     halves = {(impressions / 2, clicks / 2) for impressions, clicks in running if clicks}
     for index, line in enumerate(lines[start:], start):
         is_sum = running[index - 1] in halves and index > 1
-        if is_sum or (cells.says_total(line.ad) and line.impressions >= shown[index - 1] > 0):
+        if is_sum or (labelled[index] and line.impressions >= shown[index - 1] > 0):
             return lines[:index]
     return lines

@@ -40,6 +40,8 @@ def test_rows_of_one_ad_add_up_within_a_campaign(load):
     [
         "x,A,10,1\nx,B,20,2\nTotal,,30,3",
         "x,A,10,1\nx,B,20,2\n,,30,3",
+        "x,A,10,1\nx,B,20,2\nGrand Total:,---,29,3",
+        "x,A,10,1\nx,B,20,2\nTotal: Account,All ads,99,9",
         ",,30,3\nx,A,10,1\nx,B,20,2",
         "x,Total,30,3\nx,A,10,1\nx,B,20,2",
         "x,A,10,1\nx,Total,10,1\nx,B,20,2\nx,Total,20,2",
@@ -51,6 +53,18 @@ def test_totals_are_left_out_and_mentioned(load, rows):
     totals = load(f"campaign,ad,impressions,clicks\n{rows}\n")
     assert counts(totals) == {("x", "A"): (10, 1), ("x", "B"): (20, 2)}
     assert "of totals" in totals.description
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Creative,Ad server impressions,Ad server clicks\nA,900,40\n",
+        "Ad name,Impressions,Clicks (destination)\nA,900,40\n",
+        "| ad | impressions | clicks |\n|---|---|---|\n| A | 900 | 40 |\n",
+    ],
+)
+def test_other_tools_tables_need_no_flags(load, text):
+    assert counts(load(text)) == {("default", "A"): (900, 40)}
 
 
 def test_an_ad_may_be_called_total(load):
