@@ -14,7 +14,7 @@ from consumer.terminal import json_option, note, print_json, say
 from producer_sim.cli.file_options import file_options
 from producer_sim.cli.report_option import report_option
 from producer_sim.cli.scenario_flags import scenario_of
-from producer_sim.evaluate.compare import Comparison, on_matrix, on_totals, on_world
+from producer_sim.evaluate.compare import Comparison, on_matrix, on_world
 from producer_sim.evaluate.comparison_output import (
     comparison_json,
     comparison_report,
@@ -25,6 +25,7 @@ from producer_sim.evaluate.comparison_output import (
 from producer_sim.evaluate.feature_play import on_feature_world
 from producer_sim.evaluate.plan import MOST_ROUNDS, MOST_RUNS, Wishes
 from producer_sim.evaluate.scenario import Entrant, Scenario
+from producer_sim.evaluate.totals import on_totals
 from producer_sim.feature_worlds import FEATURE_WORLDS, FEATURES, FeatureWorld
 from producer_sim.readers import Log, Matrix, ReadOptions, read
 from producer_sim.report import Report, write_report

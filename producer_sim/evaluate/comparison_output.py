@@ -5,6 +5,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from consumer.policies import FloatArray
 from consumer.terminal import print_table, say
 from producer_sim.evaluate import figures
 from producer_sim.evaluate.compare import Comparison
@@ -25,6 +26,7 @@ _HEADINGS = {
     "rules_effect": "effect of the rules",
 }
 _CAPTION = "Means over the runs, with 95% intervals. Regret is the {} lost against the best ad."
+_DOUBT_CAPTION = " The intervals include what the counts leave uncertain."
 _EFFECT_CAPTION = " The effect is in {}, against the same policy with no rules."
 
 
@@ -71,7 +73,8 @@ def comparison_report(comparison: Comparison, outcomes: Outcomes, subject: str) 
         intervals=Intervals(
             f"{goal.capitalize()} that each policy earns",
             "The dot is the mean and the bar its 95% interval. The thin line spans the middle 95% "
-            "of single runs.",
+            "of single runs. All policies meet the same ads, so a lead can be sure where two bars "
+            "overlap.",
             [(str(who), total) for who, total in totals.items()],
             spans=[_usual_range(outcomes[who]) for who in totals],
         ),
@@ -94,16 +97,22 @@ def _json(
 
 
 def _conclusion(comparison: Comparison, outcomes: Outcomes) -> list[str]:
-    """Runs are paired, and regret differs by the same amount as earnings, with less luck in it."""
+    """Rank by the figures of the table. Runs are paired, so a lead is surer than they are."""
+    design, totals = comparison.design, _totals(comparison, outcomes)
 
-    def lead(one: Entrant, other: Entrant) -> Figure:
-        return figures.mean(outcomes[other].regret - outcomes[one].regret, comparison.strata)
+    def leads(one: Entrant, other: Entrant) -> FloatArray:
+        return outcomes[one].in_goal - outcomes[other].in_goal
 
-    ranked = sorted(outcomes, key=lambda who: outcomes[who].regret.mean())
-    totals, goal = _totals(comparison, outcomes), comparison.scenario.rules.goal
-    lines = conclude(ranked, totals, lead, goal=goal, subject="these runs")
+    ranked = sorted(totals, key=lambda who: -totals[who].value)
+    lines = conclude(
+        ranked,
+        totals,
+        lambda one, other: figures.mean(leads(one, other), design),
+        goal=comparison.scenario.rules.goal,
+        subject="this file" if design.drawn_campaigns else "these runs",
+    )
     if len(ranked) > 1 and (runs := comparison.plan.runs) > 1:
-        ahead = int((outcomes[ranked[0]].regret < outcomes[ranked[1]].regret).sum())
+        ahead = np.count_nonzero(design.first_plays(leads(ranked[0], ranked[1])) > 0)
         lines.append(f"It is ahead of {ranked[1]} in {ahead:,} of {runs:,} runs.")
     return lines
 
@@ -114,9 +123,7 @@ def _totals(comparison: Comparison, outcomes: Outcomes) -> dict[Entrant, Figure]
 
 
 def _usual_range(outcome: Outcome) -> tuple[float, float]:
-    low, high = np.quantile(
-        outcome.clicks if outcome.earned is None else outcome.earned, [0.025, 0.975]
-    )
+    low, high = np.quantile(outcome.in_goal, [0.025, 0.975])
     return float(low), float(high)
 
 
@@ -126,21 +133,20 @@ def _rows(comparison: Comparison, outcomes: Outcomes) -> dict[Entrant, dict[str,
 
 def _row(entrant: Entrant, outcomes: Outcomes, comparison: Comparison) -> dict[str, Figure | None]:
     outcome, thompson = outcomes[entrant], outcomes.get(Entrant("thompson"))
-    strata, earned = comparison.strata, outcome.earned
+    design, earned = comparison.design, outcome.earned
     row = {
-        "clicks": figures.amount(outcome.clicks, strata, outcome.rounds),
-        "regret": figures.amount(outcome.regret, strata),
-        "regret_p95": figures.percentile_95(outcome.regret),
-        "regret_ratio": figures.ratio(outcome.regret, thompson.regret, strata)
+        "clicks": figures.amount(outcome.clicks, design, outcome.rounds),
+        "regret": figures.amount(outcome.regret, design),
+        "regret_p95": figures.percentile_95(design.first_plays(outcome.regret)),
+        "regret_ratio": figures.ratio(outcome.regret, thompson.regret, design)
         if thompson and outcome is not thompson
         else None,
     }
     if earned is not None:
-        row[comparison.scenario.rules.goal] = figures.amount(earned, strata)
+        row[comparison.scenario.rules.goal] = figures.amount(earned, design)
     if entrant.ruled:
-        # Regret differs by the same clicks, but in a world it leaves out the visitors' luck.
         plain = outcomes[Entrant(entrant.policy)]
-        row["rules_effect"] = figures.mean(plain.regret - outcome.regret, strata)
+        row["rules_effect"] = figures.mean(outcome.in_goal - plain.in_goal, design)
     return row
 
 
@@ -148,11 +154,16 @@ def _table(comparison: Comparison, outcomes: Outcomes) -> Table:
     rows = _rows(comparison, outcomes)
     filled = [name for name in _HEADINGS if any(row.get(name) for row in rows.values())]
     goal = comparison.scenario.rules.goal
+    caption = _CAPTION.format(goal)
+    if comparison.design.drawn_campaigns:
+        caption += _DOUBT_CAPTION
+    if "rules_effect" in filled:
+        caption += _EFFECT_CAPTION.format(goal)
     return Table(
         f"{goal.capitalize()} and regret",
         ["policy", *(_HEADINGS[name] for name in filled)],
         [[str(who), *(row.get(name) or "" for name in filled)] for who, row in rows.items()],
-        _CAPTION.format(goal) + _EFFECT_CAPTION.format(goal) * ("rules_effect" in filled),
+        caption,
     )
 
 

@@ -97,7 +97,7 @@ def play_audience(
 ) -> Outcome:
     """Play one run. Each batch counts the visitors of each context, and `rates` is [context, ad].
 
-    Regret is in expectation, against the best ad for each visitor.
+    Clicks and regret are in expectation. Regret is against the best ad for each visitor.
     """
     gaps = rates.max(axis=1, keepdims=True) - rates
     outcome, played = Outcome(rounds, np.zeros(1), np.zeros(1)), 0
@@ -110,7 +110,7 @@ def play_audience(
         impressions += shown.sum(axis=0)
         clicks += clicked.sum(axis=0)
         played += int(shown.sum())
-        outcome.clicks += clicked.sum()
+        outcome.clicks += (shown * rates[contexts]).sum()
         outcome.regret += (shown * gaps[contexts]).sum()
         outcome.record(played, impressions, clicks)
     return outcome

@@ -1,6 +1,7 @@
-"""Summaries of many runs, each with a 95% interval for the luck of the simulation."""
+"""Summaries of many runs, each with a 95% interval."""
 
 import math
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -12,26 +13,58 @@ from producer_sim.report import Figure
 # With fewer runs, even the worst is too often below the 95th percentile to bound it.
 RUNS_FOR_PERCENTILE = 72
 _Z_95 = 1.959964
+# The correlation between campaigns' errors. One model draws all their rates, and its bias does
+# not average out. In simulated files that bias is up to a tenth of one campaign's standard error.
+_SHARED_DOUBT = 0.1**2
 
-Strata = NDArray[np.intp] | None
-"""Each run's campaign, where all have equally many runs, so that their differences are no luck."""
+
+@dataclass(frozen=True)
+class Design:
+    """How the runs were laid out, which decides what an interval must allow for."""
+
+    drawn_campaigns: int = 0
+    """How many campaigns a figure averages, if their rates are drawn from counts and not known."""
+    strata: NDArray[np.intp] | None = None
+    """Each run's campaign, if all have equally many, so that their differences are no error."""
+    plays: int = 1
+    """How often each run is played on the same rates. The plays of a run are adjacent."""
+
+    def first_plays(self, values: FloatArray) -> FloatArray:
+        """Return one value for each run. Unlike a run's plays, these are independent."""
+        return values[:: self.plays]
 
 
-def mean(values: FloatArray, strata: Strata = None) -> Figure:
-    value = float(values.mean())
-    strata = np.zeros(len(values), np.intp) if strata is None else strata
-    means = np.bincount(strata, values) / np.bincount(strata)
-    freedom = len(values) - len(means)
+KNOWN_RATES = Design()
+
+
+def mean(values: FloatArray, design: Design = KNOWN_RATES) -> Figure:
+    """The interval allows for the simulation's error, and for any doubt about the rates.
+
+    More runs remove the first but not the second.
+    """
+    value, by_play = float(values.mean()), values.reshape(-1, design.plays)
+    runs, by_run = len(by_play), by_play.mean(axis=1)
+    strata = np.zeros(runs, np.intp) if design.strata is None else design.strata
+    means = np.bincount(strata, by_run) / np.bincount(strata)
+    freedom = runs - len(means)
     if not freedom:
         return Figure(value)
-    error = math.sqrt(np.square(values - means[strata]).sum() / freedom / len(values))
-    margin = _student(freedom) * error
+    between = np.square(by_run - means[strata]).sum() / freedom
+    variance = between / runs
+    if design.plays > 1:
+        luck = by_play.var(axis=1, ddof=1).mean() / design.plays
+        left_in_average = _SHARED_DOUBT + (1 - _SHARED_DOUBT) / design.drawn_campaigns
+        variance += _doubt(between, luck, runs) * left_in_average
+    elif design.drawn_campaigns:
+        # The doubt cannot be told from luck and from campaigns' differences, so count them all.
+        variance += between / design.drawn_campaigns
+    margin = _student(freedom) * math.sqrt(variance)
     return Figure(value, value - margin, value + margin)
 
 
-def amount(values: FloatArray, strata: Strata = None, most: float = math.inf) -> Figure:
+def amount(values: FloatArray, design: Design = KNOWN_RATES, most: float = math.inf) -> Figure:
     """Return the mean, with an interval that stops at `most`, and at 0 if no run is below that."""
-    return within(mean(values, strata), 0 if values.min() >= 0 else -math.inf, most)
+    return within(mean(values, design), 0 if values.min() >= 0 else -math.inf, most)
 
 
 def within(figure: Figure, least: float, most: float = math.inf) -> Figure:
@@ -43,13 +76,10 @@ def within(figure: Figure, least: float, most: float = math.inf) -> Figure:
 
 
 def over_worlds(values: FloatArray, more_variance: FloatArray | float) -> tuple[FloatArray, ...]:
-    """Return the mean of [world, 2 plays, ...] and its margin for the doubt about the world.
-
-    The plays' own luck is taken out, less the error in measuring it.
-    """
+    """Return the mean of [world, 2 plays, ...] and its margin for the doubt about the world."""
     worlds, means = len(values), values.mean(axis=1)
     between, luck = means.var(axis=0, ddof=1), values.var(axis=1, ddof=1).mean(axis=0) / 2
-    doubt = np.maximum(between - luck, 0) + luck * math.sqrt(2 / worlds) + between / worlds
+    doubt = _doubt(between, luck, worlds) + between / worlds
     margin = np.sqrt(_student(worlds - 1) ** 2 * doubt + _Z_95**2 * more_variance)
     return means.mean(axis=0), margin
 
@@ -63,13 +93,13 @@ def positive(value: FloatArray, margin: FloatArray) -> tuple[FloatArray, FloatAr
     )
 
 
-def ratio(values: FloatArray, reference: FloatArray, strata: Strata = None) -> Figure | None:
+def ratio(values: FloatArray, reference: FloatArray, design: Design = KNOWN_RATES) -> Figure | None:
     """Return the ratio of two means whose runs are paired, by the delta method."""
     base = reference.mean()
     if base <= 0:
         return None
     value = values.mean() / base
-    found = mean(value + (values - value * reference) / base, strata)
+    found = mean(value + (values - value * reference) / base, design)
     return within(found, 0) if values.min() >= 0 else found
 
 
@@ -82,6 +112,14 @@ def percentile_95(values: FloatArray) -> Figure | None:
     ordered = np.sort(values)
     low, high = ordered[most <= 0.95][-1], ordered[least >= 0.95][0]
     return Figure(float(np.quantile(values, 0.95)), float(low), float(high))
+
+
+def _doubt(between: FloatArray, luck: FloatArray | float, draws: int) -> FloatArray:
+    """Return the part of the variance between draws that is due to their rates.
+
+    That is what the plays' luck leaves, plus a standard error for having measured the luck.
+    """
+    return np.asarray(np.maximum(between - luck, 0) + luck * math.sqrt(2 / draws))
 
 
 @cache

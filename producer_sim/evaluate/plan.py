@@ -73,10 +73,11 @@ def plan_for(wishes: Wishes, *, rounds: int, runs: int, ads: int, integrals: boo
 
 
 def default_runs(ads: int, *, visitors: int = 1, campaigns: int = 1) -> int:
-    """Return fewer runs for big files, and where affordable the same number for each campaign."""
+    """Return fewer runs for big files. Where affordable, campaigns get equally many, 2 or more."""
     affordable = max(_FEWEST_RUNS, min(20_000 // ads, 30_000_000 // visitors))
-    runs = min(_USUAL_RUNS, affordable)
-    return math.ceil(runs / campaigns) * campaigns if campaigns <= affordable else affordable
+    if 2 * campaigns > affordable:
+        return min(campaigns, affordable)
+    return max(2, math.ceil(min(_USUAL_RUNS, affordable) / campaigns)) * campaigns
 
 
 def default_delay(rounds: int, ads: int, *, integrals: bool = False) -> int:

@@ -33,7 +33,7 @@ _CHOICES_AT_ONCE = 1_000_000
 class Outcome:
     rounds: int
     clicks: FloatArray
-    """For each run, as is `regret`."""
+    """For each run, as is `regret`. Except on a matrix, both are expected from the ads shown."""
     regret: FloatArray
     curve_rounds: list[int] = field(default_factory=list)
     curve_clicks: list[float] = field(default_factory=list)
@@ -43,9 +43,14 @@ class Outcome:
     earned: FloatArray | None = None
     """For each run, in a goal other than clicks. `regret` is then in that goal too."""
 
-    def add(self, shown: NDArray[np.int64], clicks: NDArray[np.int64], worth: FloatArray) -> None:
+    @property
+    def in_goal(self) -> FloatArray:
+        """What each run earned, in the unit of `regret`."""
+        return self.clicks if self.earned is None else self.earned
+
+    def add(self, shown: NDArray[np.int64], rates: FloatArray, worth: FloatArray) -> None:
         """Count a batch. `worth` is what an impression earns on average. All are by [run, ad]."""
-        self.clicks += clicks.sum(axis=1)
+        self.clicks += np.vecdot(shown, rates)
         self.regret += (shown * (worth.max(axis=1, keepdims=True) - worth)).sum(axis=1)
         if self.earned is not None:
             self.earned += np.vecdot(shown, worth)
@@ -148,17 +153,17 @@ def play_world(
                 book.replace(*replaced)
         odds = learner.odds(start, book.earnings(start) if book else None)
         shown = _shown(odds, stop - start, eligible, rng)
-        earned = rng.binomial(shown, market.rates)
-        outcome.add(shown, earned, market.rates * till.per_click if till else market.rates)
+        clicked = rng.binomial(shown, market.rates)
+        outcome.add(shown, market.rates, market.rates * till.per_click if till else market.rates)
         impressions += shown
         if till:
-            till.sell(earned, market.rates, start, stop)
+            till.sell(clicked, market.rates, start, stop)
         if book:
-            book.add(earned)
+            book.add(clicked)
         if in_flight:
-            learner.receive(in_flight.exchange(earned, start, stop))
+            learner.receive(in_flight.exchange(clicked, start, stop))
         else:
-            clicks += earned
+            clicks += clicked
         outcome.record(stop, impressions, clicks)
     return outcome
 

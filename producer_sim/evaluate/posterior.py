@@ -19,6 +19,10 @@ _USUAL_SPREAD, _CHANCE_ALL_ALIKE = 0.5, 0.1
 # The slopes considered, all as likely beforehand. 0 is for a logger whose preference meant nothing.
 _SLOPES = np.array([0, 0.05, 0.1, 0.17, 0.25, 0.35, 0.47, 0.62, 0.8, 1.0])
 _WELL_MEASURED_HITS, _PLAIN_SPREAD = 20, 0.25
+# The part of `_relaxed` that is left among very many campaigns.
+_LEAST_RELAXATION = 0.25
+# The standard deviation of the model's own error in log(spread).
+_SPREAD_ERROR = 0.2
 _FIT_STEPS = 6
 _TINY = 1e-12
 
@@ -40,6 +44,7 @@ class Posterior:
         self._hits, self._misses = hits, np.maximum(trials - hits, 0)
         self._edges = np.append(0, np.cumsum(sizes))
         self._owner = np.repeat(np.arange(len(sizes)), sizes)
+        self._relaxation = _LEAST_RELAXATION + (1 - _LEAST_RELAXATION) / len(sizes)
         slopes = _SLOPES if np.any(disfavour) else _SLOPES[:1]
         self._odds_ratios = np.exp(-slopes[:, None] * np.broadcast_to(disfavour, hits.shape))
         """By [slope, ad]."""
@@ -66,8 +71,19 @@ class Posterior:
         owner = self._owner[ads] - campaigns[0]
         mean = _with_odds_times(means[:, owner], self._odds_ratios[slope, ads])
         hits, misses = self._hits[ads], self._misses[ads]
-        alpha, beta = _around(mean, _relaxed(_SPREADS[spread][:, owner], (hits + misses) * mean))
+        spreads = _relaxed(_SPREADS[spread][:, owner], (hits + misses) * mean, self._relaxation)
+        alpha, beta = _around(mean, spreads * self._model_error(rng, count))
         return rng.beta(alpha + hits, beta + misses)
+
+    def _model_error(self, rng: np.random.Generator, count: int) -> FloatArray | float:
+        """Return a factor of all the spreads in each [draw, 1].
+
+        Many campaigns pin the spread down more finely than the model is true. Its error is the
+        same for them all, so it does not average out as their own errors do.
+        """
+        if (campaigns := len(self._edges) - 1) == 1:
+            return 1.0
+        return rng.lognormal(0, _SPREAD_ERROR * (1 - 1 / campaigns), (count, 1))
 
     def _totals(self, by_ad: FloatArray) -> FloatArray:
         return np.add.reduceat(by_ad, self._edges[:-1], axis=-1)
@@ -108,14 +124,15 @@ def _around(mean: FloatArray, spread: FloatArray) -> Shapes:
     return 1 / (spread**2 * (1 - mean)), 1 / (spread**2 * mean)
 
 
-def _relaxed(spread: FloatArray, expected_hits: FloatArray) -> FloatArray:
+def _relaxed(spread: FloatArray, expected_hits: FloatArray, strength: float) -> FloatArray:
     """Let a well-measured ad speak more for itself, where ads plainly differ.
 
-    The full pull to the mean is right on average, but understates each campaign's best ad.
+    The full pull to the mean understates an ad that stands far out. It is nearly right in a sum
+    over many campaigns, so they have a lower `strength`.
     """
     measured = expected_hits / (expected_hits + _WELL_MEASURED_HITS)
-    widening: FloatArray = np.sqrt(1 + np.minimum(spread / _PLAIN_SPREAD, 2) ** 2 * measured)
-    return spread * widening
+    plain = np.minimum(spread / _PLAIN_SPREAD, 2) ** 2
+    return np.asarray(spread * np.sqrt(1 + strength * plain * measured))
 
 
 def _prior_of_spreads() -> FloatArray:

@@ -1,5 +1,6 @@
 import json
 import math
+import re
 
 import numpy as np
 import pytest
@@ -114,6 +115,23 @@ def test_the_table_and_report_say_what_was_played(matrix, tmp_path):
     assert conclusion.splitlines()[0] in (tmp_path / "report.html").read_text()
     first_column = [line.split()[0] for line in table.splitlines()[:5]]
     assert first_column == ["policy", "thompson", "ucb", "uniform", "adaptive"]
+
+
+@pytest.mark.parametrize("source", ["matrix", "totals", "pair", "churn", "by-device"])
+def test_the_conclusion_and_the_regret_agree_with_the_clicks(source, request):
+    is_file = source in ("matrix", "totals")
+    arguments = [request.getfixturevalue(source)] if is_file else ["--world", source]
+    arguments += ["--features", "none"]
+    for seed in range(3):
+        found = result(*arguments, "--rounds", 1000, "--runs", 4, "--delay", 100, "--seed", seed)
+        rows, conclusion = found["policies"], found["conclusion"]
+        best = [row["clicks"] + row["regret"] for row in rows.values()]
+        assert best == pytest.approx([best[0]] * 4)
+        leader, rival, lead = re.search(r"of (\w+) over (\w+) is (\S+)", conclusion).groups()
+        assert rows[leader]["clicks"] == max(row["clicks"] for row in rows.values())
+        assert float(lead) == pytest.approx(
+            rows[leader]["clicks"] - rows[rival]["clicks"], rel=0.01
+        )
 
 
 @pytest.mark.parametrize("world", WORLDS)

@@ -129,6 +129,28 @@ def test_a_lucky_ad_is_not_taken_for_a_better_one():
     assert estimate(log, "uniform").regret.value < 0.1 * log.clicks
 
 
+@pytest.mark.slow
+def test_intervals_cover_the_truth_in_a_sum_over_many_campaigns():
+    campaigns, rounds, covered = 100, 4000, []
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        rates = rng.uniform(0.01, 0.05, (campaigns, 1)) * rng.lognormal(0, 0.35, (campaigns, 4))
+        ad = np.tile(4 * np.arange(campaigns), rounds) + rng.integers(4, size=campaigns * rounds)
+        clicked = rng.random(len(ad)) < rates.take(ad)
+        log = log_of(ad, clicked, EVEN[ad % 4], campaigns=range(campaigns))
+        found = evaluate_log(log, policies=["thompson", "uniform"], runs=12, delay=1000, seed=seed)
+        thompson, uniform = found.policies.values()
+        world = World("", 4, fixed(rates.repeat(4, axis=0)), rounds)
+        live = play_world("thompson", world, rounds=rounds, runs=400, delay=1000, seed=seed)
+        rate = live.clicks.mean() / rounds
+        truths = rate, rates.mean(), (rate - rates.mean()) * len(ad)
+        ranges = thompson.rate, uniform.rate, thompson.lead_over(uniform)
+        covered.append([r.low < truth < r.high for r, truth in zip(ranges, truths, strict=True)])
+    print(f"thompson, uniform and the lead: {np.sum(covered, axis=0)}")
+    # At a true 95%, chance leaves fewer than this about once in a hundred times.
+    assert np.sum(covered, axis=0).min() >= 35
+
+
 def test_campaigns_learn_apart_and_a_biased_one_is_left_out():
     (ad, clicked), rng = visitors(30_000, EVEN), np.random.default_rng(5)
     campaign = rng.integers(3, size=len(ad))
