@@ -84,18 +84,22 @@ def stop(it: Findings) -> Answer:
     if _is_early(it):
         return Answer("Not yet", f"With {_rewards(it)}, choosing now would be a guess.")
     name, tolerated = quoted(it.ads[it.leader]), f"{TOLERATED_LOSS:.0%}"
-    cost = (
-        f"Showing only {name} from now on is expected to lose {percent(it.loss)} of the {it.goal}, "
-        "against always showing the best ad."
-    )
     if it.divided_by:
-        return Answer("No: keep several ads", f"{cost} No one ad suits all visitors.")
+        text = (
+            f"No one ad suits all visitors. Showing only {name} from now on would give up "
+            f"what choosing by {quoted(it.divided_by.feature)} earns."
+        )
+        return Answer("No: keep several ads", text)
+    cost = (
+        f"Always showing the best ad is expected to earn {percent(it.loss)} more {it.goal} "
+        f"than showing only {name} from now on."
+    )
     if it.upset:
         return Answer("Not yet", "The evidence conflicts, so the cost of choosing is not known.")
     if it.is_lead_a_streak and not it.has_winner:
         return Answer("Not yet", "The lead rests on too short a time to choose by.")
     if it.loss >= TOLERATED_LOSS:
-        return Answer("Not yet", f"{cost} It is safe below {tolerated}.")
+        return Answer("Not yet", f"{cost} Stopping is safe below {tolerated}.")
     if reason := _reason_to_wait(it):
         return Answer("Not yet", f"{reason} Wait before you choose one ad.")
     unproven = "" if it.has_winner else " Another ad may be better, but probably not by much."

@@ -12,6 +12,7 @@ from consumer.report import answer
 from consumer.report.campaign import render
 from consumer.report.cautions import cautions
 from consumer.report.series import DAY_S, HOUR_S
+from consumer.report.words import percent
 from tests.report.campaigns import Site
 
 AB = ["a", "b"]
@@ -142,6 +143,14 @@ def test_a_best_ad_that_differs_by_segment_is_no_winner():
     assert (lead, stop) == ("The best ad differs by “device”", "No: keep several ads")
     assert "“a” leads for “phone” and “b” leads for “desktop”" in text
     assert site.findings().loss == pytest.approx(0.08 / 0.07 - 1, abs=0.03)
+    assert "Showing only “a” from now on would give up what choosing by “device” earns" in text
+
+
+def test_the_cost_of_stopping_is_what_the_best_ad_earns_beyond_the_leader():
+    site = Site(AB, 2).add([2500, 2500], [50, 52])
+    _, _, stop, text = said(site)
+    assert stop == "Not yet"
+    assert f"earn {percent(site.findings().loss)} more clicks than showing only “b”" in text
 
 
 def test_an_ad_does_not_win_by_meeting_keener_visitors():
@@ -168,7 +177,7 @@ def test_the_answer_is_in_the_goal(goal, winner):
     site.edit(lambda it: replace(it, rules=replace(it.rules, goal=goal)))
     lead, _, stop, text = said(site)
     assert (lead, stop) == (f"“{winner}” is the winner", "Yes")
-    assert f"of the {goal}," in text
+    assert f"more {goal} than showing only “{winner}”" in text
 
 
 def test_one_huge_order_makes_no_winner():
