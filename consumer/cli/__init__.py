@@ -18,7 +18,7 @@ cli = Commands(
         "stats": "Show a campaign's counts, rates and chances, now or over time.",
         "report": "Write a page on a campaign for a manager.",
         "doctor": "Check the settings, Kafka, Redis and the workers.",
-        "store": "Go on deliberately after counting has stopped.",
+        "store": "Go on after counting has stopped, or count again.",
     },
 )
 click.version_option(package_name="adlever")(cli)

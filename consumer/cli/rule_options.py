@@ -10,8 +10,19 @@ from msgspec.structs import asdict
 from consumer.campaigns import GOALS, Campaign, Prior, Rules
 from consumer.errors import InputError
 
+
+class _Share(click.FloatRange):
+    name = "share"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return super().convert(value, param, ctx)
+        except click.BadParameter:
+            self.fail(f"{value!r} is not a share from 0 to 1, like 0.05 for 5%", param, ctx)
+
+
 _NONE = {"none", "off", "0"}
-_SHARE = click.FloatRange(0, 1)
+_SHARE = _Share(0, 1)
 _OPTIONS = [
     click.option("--goal", type=click.Choice(GOALS), help="What to earn the most of."),
     click.option("--prior", metavar="ALPHA,BETA", help="A Beta prior of your own, or none."),

@@ -48,6 +48,8 @@ def test_the_life_of_an_ad(adlever, counting):
         (["campaigns", "set", "home", "--half-life", "7"], "'7'"),
         (["campaigns", "set", "home", "--floor", "nan"], "floor"),
         (["campaigns", "set", "home", "--holdout", "nan"], "holdout"),
+        (["campaigns", "set", "home", "--holdout", "5%"], "0.05 for 5%"),
+        (["campaigns", "set", "home", "--floor", "5"], "0.05 for 5%"),
         (["campaigns", "set", "home", "--holdout", "0.0001"], "0.001"),
     ],
 )
