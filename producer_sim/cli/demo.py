@@ -22,7 +22,11 @@ from producer_sim.stack.process import HOST
 
 @click.command()
 @file_argument
-@click.option("--keep", is_flag=True, help="Leave everything up, with the HTTP API, until Ctrl-C.")
+@click.option(
+    "--keep",
+    is_flag=True,
+    help="Leave everything up, with the HTTP API and conversions, until Ctrl-C.",
+)
 @apache_kafka_option
 @click.option(
     "--report",
@@ -57,7 +61,7 @@ def demo(
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(scratch_folder())
         sells = isinstance(contents, Log) and contents.conversions is not None
-        servers = cleanup.enter_context(local_servers(apache_kafka, conversions=sells))
+        servers = cleanup.enter_context(local_servers(apache_kafka, conversions=sells or keep))
         api = {"ADLEVER_API": f"{HOST}:{free_port()}"} if keep else {}
         worker = cleanup.enter_context(Worker(servers.settings | api, folder / "worker.log"))
         settings = Settings.load(env=servers.settings)
