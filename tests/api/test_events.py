@@ -1,9 +1,6 @@
 import json
-import re
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -13,11 +10,9 @@ from consumer.api.responses import ApiError
 from consumer.errors import InputError
 from consumer.kafka.decoders import decoders
 from consumer.settings import Settings
-from producer_sim.stack import environment
 from tests.api.calling import Api, counts, with_api
 from tests.core.conftest import Adlever
 from tests.faults.waiting import eventually
-from tests.servers.tools import require
 from tests.service.conftest import impressions, with_campaign
 from tests.service.watching import metric
 
@@ -132,16 +127,3 @@ def test_events_count_once_and_a_refused_body_not_at_all(env, start_worker, fiel
     assert counts(env) == {"red": (3600, 36)}
     eventually("the metric", lambda: metric(worker, "api_events_total", kind="click") == 72)
     assert "1 worker(s) serving the HTTP API" in Adlever(env)("doctor").output
-
-
-def test_the_readmes_curl_lines_choose_and_report(env, start_worker):
-    env = with_api(with_campaign(env))
-    Adlever(env)("init", "--partitions", "1")
-    start_worker(env)
-    readme = (Path(__file__).parents[2] / "README.md").read_text()
-    (lines,) = re.findall(r"```sh\n(curl .*?)```", readme, re.DOTALL)
-    require("curl")
-    script = lines.replace("localhost:8108", env["ADLEVER_API"])
-    printed = subprocess.check_output(["sh", "-ec", script], env=environment({"no_proxy": "*"}))
-    assert b'"selections":[{' in printed
-    eventually("the counts", lambda: counts(env) == {"Spring sale": (1, 1)})

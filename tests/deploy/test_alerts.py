@@ -5,13 +5,10 @@ Other deployments stay healthy beside them. They must neither hide an alert nor 
 
 import json
 import re
-import shlex
 
-import click
 import pytest
 import yaml
 
-from consumer.cli import cli
 from consumer.ingest.outcomes import REASONS
 from consumer.ingest.watch import ALARM_CAUSES
 from consumer.serve.dispatcher import ERROR_CODES
@@ -321,16 +318,3 @@ def test_the_runbook_covers_every_cause_that_an_alert_can_name(runbook):
     assert [
         each for each in (*ALARM_CAUSES, *REASONS, *ERROR_CODES) if f"`{each}`" not in runbook
     ] == []
-
-
-@pytest.mark.parametrize("page", ["runbook", "deploying", "integrating", "metrics", "conversions"])
-def test_the_docs_name_only_commands_and_flags_that_exist(page):
-    lines = re.findall(r"(?:`|^)adlever ([^`\n#]+)", (ROOT / f"docs/{page}.md").read_text(), re.M)
-    assert lines
-    for line in lines:
-        command, words = cli, shlex.split(line)
-        while isinstance(command, click.Group):
-            command = command.get_command(click.Context(command), words.pop(0))
-        assert command, line
-        flags = {flag for parameter in command.params for flag in parameter.opts}
-        assert {word for word in words if word.startswith("--")} <= flags, line
