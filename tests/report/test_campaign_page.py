@@ -50,6 +50,14 @@ def test_few_ads_or_many_fit_the_screen_and_a_mail(visit, count, width):
     assert all(one["right"] < other["left"] for one, other in pairwise(ticks))
 
 
+def test_no_figure_or_heading_runs_into_the_next_column(visit):
+    site = Site(["a", "b"], 30, policy="uniform").play(np.array([0.04, 0.01]), 10**7, 30)
+    html, too_wide = page_on(site), "all => all.filter(it => it.scrollWidth > it.clientWidth)"
+    for width in 375, 641, 761, 861, 961, 1000, 1200:
+        cells = visit(html, width).locator("#ads th, #ads td:not(.range)")
+        assert cells.evaluate_all(f"{too_wide}.map(it => it.innerText)") == [], width
+
+
 def test_the_charts_draw_the_counts():
     starts_s = np.array([0, 1, 3]) * DAY_S
     shown, clicked = np.array([[[1, 3, 2], [3, 1, 2]], [[0.1, 0.6, 0.2], [0.3, 0.1, 0.8]]]) * 1000
