@@ -73,11 +73,13 @@ def plan_for(wishes: Wishes, *, rounds: int, runs: int, ads: int, integrals: boo
 
 
 def default_runs(ads: int, *, visitors: int = 1, campaigns: int = 1) -> int:
-    """Return fewer runs for big files. Where affordable, campaigns get equally many, 2 or more."""
+    """Return fewer runs for big files, and where affordable the same number for each campaign."""
     affordable = max(_FEWEST_RUNS, min(20_000 // ads, 30_000_000 // visitors))
-    if 2 * campaigns > affordable:
-        return min(campaigns, affordable)
-    return max(2, math.ceil(min(_USUAL_RUNS, affordable) / campaigns)) * campaigns
+    if campaigns > affordable:
+        return affordable
+    # Two runs of a campaign give a closer interval than one. Each is then played twice.
+    fewest_each = 2 if 4 * campaigns <= affordable else 1
+    return max(fewest_each, math.ceil(min(_USUAL_RUNS, affordable) / campaigns)) * campaigns
 
 
 def default_delay(rounds: int, ads: int, *, integrals: bool = False) -> int:
