@@ -31,7 +31,7 @@ def forms(bench: Bench, sheet: Sheet) -> None:
         server, name, random = service.worker("serve").start(), shape.campaign_names[0], Random(0)
         ads, counts = shape.ad_names, Reader(service.store).counts(name)
         leaders = [
-            ads[row] for row in np.argsort(-counts.odds.among(counts.index.active))[:_LEADERS]
+            ads[row] for row in np.argsort(-counts.allocator.among(counts.index.active))[:_LEADERS]
         ]
         cases: dict[str, tuple[Callable[[], dict[str, Any]], int, int | None]] = {
             "plain": (dict, IN_FLIGHT, None),

@@ -52,7 +52,9 @@ def _snapshot(ads: int, rules: Rules) -> Snapshot:
 
 def _forms(snapshot: Snapshot) -> dict[str, _Form]:
     index, sample = snapshot.counts.index, Random(0).sample
-    leaders = [index.ads[row] for row in np.argsort(-snapshot.odds.among(index.active))[:_LEADERS]]
+    leaders = [
+        index.ads[row] for row in np.argsort(-snapshot.allocator.among(index.active))[:_LEADERS]
+    ]
     return {
         "plain": dict,
         "exclude 3 leaders": lambda: {"exclude": tuple(sample(leaders, 3))},

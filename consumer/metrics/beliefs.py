@@ -92,7 +92,7 @@ def _most_gains(counts: Counts) -> FloatArray | None:
     rules = counts.record.campaign.rules
     if rules.features or not rules.weighs_time:
         return None
-    alpha, beta = counts.odds.alpha, counts.odds.beta
+    alpha, beta = counts.allocator.alpha, counts.allocator.beta
     clicks = _NEWS_DEVIATIONS * np.sqrt(alpha + _PRIOR_CLICKS)
     return np.array([clicks * (alpha + beta) / alpha, clicks])
 

@@ -1,4 +1,4 @@
-"""Each policy, defined once: what it makes of counts. `Odds` adds a campaign's rules.
+"""Each policy, defined once: what it makes of counts. `Allocator` adds a campaign's rules.
 
 Ads lie along the last axis, and the simulator's runs along those before. `eligible` indexes the
 flattened counts, and each of its rows is a contest of its own.

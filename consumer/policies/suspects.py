@@ -1,6 +1,6 @@
 """A leader whose standing rests on the level, because no other ad was shown beside it.
 
-Only traffic to the others can tell a collapse from a quiet night or a stalled topic, so `Odds`
+Only traffic to the others can tell a collapse from a quiet night or a stalled topic, so `Allocator`
 gives them some until it has. Counts are by [run, ad, period].
 """
 

@@ -41,7 +41,7 @@ def lead(it: Findings) -> Answer:
         return _divided(it)
     if it.upset:
         return _conflict(it, it.upset)
-    name, odds = quoted(it.ads[it.leader]), it.verdict.chances[it.verdict.leader]
+    name, chance = quoted(it.ads[it.leader]), it.verdict.chances[it.verdict.leader]
     if it.has_winner:
         proof = "Its lead is too large to be luck, however often this report is made."
         return Answer(f"{name} is the winner", f"{_standing(it)} {proof}", "good")
@@ -51,7 +51,7 @@ def lead(it: Findings) -> Answer:
     if it.is_lead_a_streak:
         text = f"{name} leads only on its latest results, which may be a change or may be luck."
         return Answer("No ad is clearly ahead", text)
-    if odds < 0.6:
+    if chance < 0.6:
         return Answer("No ad is clearly ahead", f"{name} has a slight lead. {_standing(it)}")
     headline = f"{name} leads, but is not a proven winner"
     return Answer(headline, f"{_standing(it)} {_why_unproven(it)}")

@@ -66,7 +66,7 @@ class Beliefs:
     """
 
     def __init__(self, counts: Counts) -> None:
-        worth = counts.odds.worth
+        worth = counts.allocator.worth
         self.alpha, self.beta, self.rates = worth.alpha, worth.beta, worth.mean
         self.low, self.high = worth.interval()
         self.audience_factors = np.ones(len(self.rates))

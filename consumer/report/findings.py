@@ -120,7 +120,7 @@ class Findings:
     @property
     def is_leader_in_doubt(self) -> bool:
         """Whether only traffic to the other ads can tell that it is still the best."""
-        timing, sales = self.counts.odds.timing, self.sales
+        timing, sales = self.counts.allocator.timing, self.sales
         in_clicks = timing and timing.suspects[self.leader]
         return bool(in_clicks or (sales and sales.doubted[self.leader]))
 

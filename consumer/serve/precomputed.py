@@ -3,7 +3,7 @@
 from collections.abc import Generator
 from typing import NamedTuple
 
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.contenders import Contenders, build_contenders
 from consumer.policies.grid import Grid, Indices, build_grid
 from consumer.policies.slates import Group, Slates, build_slates
@@ -26,11 +26,11 @@ class Precomputed(NamedTuple):
 
 
 def precompute_steps(
-    odds: Odds, active: Indices, groups: list[Group] | None, sticky: bool
+    allocator: Allocator, active: Indices, groups: list[Group] | None, sticky: bool
 ) -> Generator[None, None, Precomputed]:
     """Yields every millisecond or so."""
     grid = slates = contenders = None
-    if shapes := odds.drawn_shapes:
+    if shapes := allocator.drawn_shapes:
         grid = yield from build_grid(*shapes)
     if grid and groups:
         slates = yield from build_slates(grid, active, groups)

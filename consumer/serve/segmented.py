@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
 from consumer.policies.lottery import Chances, chances_of_rows
@@ -92,10 +92,10 @@ class SegmentedSnapshot(Snapshot):
         self._in_context: dict[Key, Snapshot] = {}
         self._wanted: dict[Key, None] = {}
         """The contexts that queued requests wait for, as an ordered set."""
-        odds = None
+        allocator = None
         if self._uses_context:
-            odds = _in_row(counts.odds, self._draws([self._unknown_visitor]), 0)
-        super().__init__(name, counts, budget, odds)
+            allocator = _in_row(counts.allocator, self._draws([self._unknown_visitor]), 0)
+        super().__init__(name, counts, budget, allocator)
         if self._uses_context and self._active and refit:
             most = min(_AHEAD_CONTEXTS, _AHEAD_CELLS // len(counts.index.ads))
             self._ahead = self._compute(self.requested.commonest(most))
@@ -215,7 +215,7 @@ class SegmentedSnapshot(Snapshot):
         if not keys:
             return {}
         draws = self._draws(keys)
-        chances = chances_of_rows(self.odds.among_each(draws, self.counts.index.active))
+        chances = chances_of_rows(self.allocator.among_each(draws, self.counts.index.active))
         return dict(zip(keys, zip(repeat(_Batch(chances, draws)), count()), strict=False))
 
     def _snapshot_of(self, key: Key) -> Snapshot:
@@ -228,13 +228,13 @@ class SegmentedSnapshot(Snapshot):
     def _new_snapshot(self, key: Key) -> Snapshot:
         if not self._active:
             # There are no chances to work out, but a request may name ads of its own.
-            odds = _in_row(self.odds, self._draws([key]), 0)
-            return _OneContext(self.name, self.counts, self._budget, odds)
+            allocator = _in_row(self.allocator, self._draws([key]), 0)
+            return _OneContext(self.name, self.counts, self._budget, allocator)
         batch, number = self._computed[key]
         each, cumulative, first, end = self._row(batch.chances, number)
         chances = Chances(each[first:end], cumulative[first:end], frozenset())
-        odds = _in_row(self.odds, batch.draws, number)
-        return _OneContext(self.name, self.counts, self._budget, odds, chances)
+        allocator = _in_row(self.allocator, batch.draws, number)
+        return _OneContext(self.name, self.counts, self._budget, allocator, chances)
 
     def _make_room(self, contexts: int) -> None:
         if max(len(self._computed), len(self._in_context)) > _MAX_CONTEXTS:
@@ -259,5 +259,5 @@ def snapshot_of(
     return Snapshot(name, counts, budget)
 
 
-def _in_row(odds: Odds, draws: Shapes, row: int) -> Odds:
-    return odds.with_draws(draws[0][row], draws[1][row])
+def _in_row(allocator: Allocator, draws: Shapes, row: int) -> Allocator:
+    return allocator.with_draws(draws[0][row], draws[1][row])

@@ -16,7 +16,7 @@ from xxhash import xxh3_64_intdigest
 
 from consumer.caching import cached_property
 from consumer.errors import SelectionError
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.grid import Indices
 from consumer.policies.lottery import FEW_ADS, Chances, Lottery
 from consumer.policies.race import Race, keys_of
@@ -62,7 +62,7 @@ class CacheBudget:
 class Snapshot:
     """Once built, it is for one thread. Its generators yield often, so that others get a turn.
 
-    `odds` override those of `counts`. `chances` are the active ads', if they are already computed.
+    `allocator` overrides that of `counts`. `chances` are the active ads', if already known.
     """
 
     contexts_bytes = 0
@@ -73,7 +73,7 @@ class Snapshot:
         name: str,
         counts: Counts,
         budget: CacheBudget,
-        odds: Odds | None = None,
+        allocator: Allocator | None = None,
         chances: Chances | None = None,
     ) -> None:
         self._compact: tuple[array[float], tuple[Any, ...]] | None = None
@@ -81,7 +81,7 @@ class Snapshot:
         cumulative chances, and the flat tuple (ad 0, its chance, ad 1, its chance, ...)."""
         self.name = name
         self.counts = counts
-        self.odds = odds or counts.odds
+        self.allocator = allocator or counts.allocator
         self.cached_bytes = 0
         self.uses_precomputed = False
         self._budget = budget
@@ -100,7 +100,7 @@ class Snapshot:
             for held_out in (sides if index.active_ads else ())
         ]
         """The active ads' lotteries, indexed by whether a request is held out."""
-        is_plain = odds is None and len(self._active) == 1 and not self._sticky
+        is_plain = allocator is None and len(self._active) == 1 and not self._sticky
         if is_plain and len(index.active) <= _COMPACT_ADS:
             each, cumulative, _ = self._active[0].chances
             outcomes = tuple(chain(*zip(index.active_ads, each.tolist(), strict=True)))
@@ -241,7 +241,7 @@ class Snapshot:
         """Empty the caches, and keep only what a plain request needs."""
         self._lotteries, self._precomputed, self.uses_precomputed = {}, None, False
         self.cached_bytes = self._cost_so_far = 0
-        self.odds.use_grid(None)
+        self.allocator.use_grid(None)
         for lottery in self._active:
             lottery.forget()
 
@@ -249,7 +249,7 @@ class Snapshot:
     def _groups(self) -> list[Group] | None:
         """The groups that `Slates` draws from, or None if this campaign cannot use it."""
         active = self.counts.index.active
-        return self.odds.groups_of(active) if len(active) > FEW_ADS else None
+        return self.allocator.groups_of(active) if len(active) > FEW_ADS else None
 
     def _suits_slates(self, draft: Draft) -> bool:
         excluded = len(draft.left_out) - len(draft.selections)
@@ -278,13 +278,13 @@ class Snapshot:
         if not self.uses_precomputed:
             self._budget.spend(self, precomputed.size_bytes)
             self._precomputed, self.uses_precomputed = precomputed, True
-            self.odds.use_grid(precomputed.grid)
+            self.allocator.use_grid(precomputed.grid)
         return precomputed
 
     def _precompute_steps(self) -> Iterator[None]:
         active = self.counts.index.active
         self._precomputed = yield from precompute_steps(
-            self.odds, active, self._groups, self._sticky
+            self.allocator, active, self._groups, self._sticky
         )
 
     def _remember(self, key: Hashable, lottery: Lottery, names: int) -> None:
@@ -302,8 +302,8 @@ class Snapshot:
     def _lottery(
         self, ads: list[str], rows: Indices, held_out: bool, chances: Chances | None = None
     ) -> Lottery:
-        divide = self.odds.held_out if held_out else self.odds.among
-        lottery = Lottery(ads, rows, divide, self.odds.is_even(held_out), chances)
+        divide = self.allocator.held_out if held_out else self.allocator.among
+        lottery = Lottery(ads, rows, divide, self.allocator.is_even(held_out), chances)
         if self._sticky:
             index = self.counts.index
             counted = map(index.record.merges.get, ads, ads)

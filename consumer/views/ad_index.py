@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from consumer.caching import cached_property
 from consumer.ledger.names import ad_and_group
+from consumer.policies.allocator import shapes_of
 from consumer.policies.beta import Shapes
 from consumer.policies.lottery import Keys
-from consumer.policies.odds import shapes_of
 from consumer.policies.race import keys_of
 from consumer.records import Record
 from consumer.views.availability import Availability

@@ -83,22 +83,22 @@ class Audience:
 
     def _shares_of(self, mixes: list[Mix], effort: float = 1) -> FloatArray:
         """Return a line for each mix."""
-        odds, ads = self.counts.odds, len(self.counts.index.ads)
+        allocator, ads = self.counts.allocator, len(self.counts.index.ads)
         shares = np.zeros((len(mixes), len(self._active)))
         if not len(self._active):
             return shares
         if not (chooses_by_context(self.counts) and self.segments.has_values):
-            return shares + odds.shares(self._active)
+            return shares + allocator.shares(self._active)
         most = int(min(_CONTEXTS, _CELLS / ads) * effort / len(mixes))
         mixes = [mix.sampled(max(2, most)) for mix in mixes]
         contexts, weights = map(np.concatenate, zip(*mixes, strict=True))
         lines = np.arange(len(mixes)).repeat([len(mix.weights) for mix in mixes])
         for first in range(0, len(lines), at_once := max(1, _CELLS_AT_ONCE // ads)):
             some = slice(first, first + at_once)
-            each = odds.among_each(self.segments.worth.draws(contexts[some]), self._active)
+            each = allocator.among_each(self.segments.worth.draws(contexts[some]), self._active)
             np.add.at(shares, lines[some], each * weights[some, None])
         holdout = self.counts.record.campaign.rules.holdout
-        return shares * (1 - holdout) + odds.held_out(self._active) * holdout
+        return shares * (1 - holdout) + allocator.held_out(self._active) * holdout
 
 
 def chooses_by_context(counts: Counts) -> bool:
@@ -112,4 +112,4 @@ def traffic_shares(counts: Counts, requested: Summary | None = None) -> FloatArr
         return np.zeros(0)
     if chooses_by_context(counts):
         return Audience(counts, requested).shares
-    return counts.odds.shares(counts.index.active)
+    return counts.allocator.shares(counts.index.active)

@@ -31,11 +31,12 @@ def beliefs_of(campaigns: Sequence[Counts], shares: Sequence[FloatArray | None])
     """Each campaign has ads. `shares` has its `traffic_shares`, where they are known."""
     pairs = list(zip(campaigns, shares, strict=True))
     contests = [
-        _active(counts, counts.odds.worth.alpha, counts.odds.worth.beta) for counts in campaigns
+        _active(counts, counts.allocator.worth.alpha, counts.allocator.worth.beta)
+        for counts in campaigns
     ]
     contests += [_bare_draws(counts) if share is None else None for counts, share in pairs]
     chances = _chances(contests)
-    bounds = _intervals([(counts.odds.alpha, counts.odds.beta) for counts in campaigns])
+    bounds = _intervals([(counts.allocator.alpha, counts.allocator.beta) for counts in campaigns])
     found = []
     for number, (counts, share) in enumerate(pairs):
         best, drawn = chances[number], chances[len(pairs) + number]
@@ -43,7 +44,7 @@ def beliefs_of(campaigns: Sequence[Counts], shares: Sequence[FloatArray | None])
             share = traffic_shares(counts) if drawn is None else drawn
         by_ad = np.full((2, len(counts.index.ads)), np.nan)
         by_ad[0, counts.index.active], by_ad[1, counts.index.active] = best, share
-        found.append(Beliefs(*bounds[number], by_ad[0], by_ad[1], counts.odds.worth))
+        found.append(Beliefs(*bounds[number], by_ad[0], by_ad[1], counts.allocator.worth))
     return found
 
 
@@ -54,8 +55,8 @@ def _active(counts: Counts, alpha: FloatArray, beta: FloatArray) -> Shapes | Non
 
 def _bare_draws(counts: Counts) -> Shapes | None:
     """The Betas whose chances of the largest draw are the shares, if no other rule has a say."""
-    shapes = counts.odds.drawn_shapes
-    is_bare = counts.odds.is_bare_contest and not chooses_by_context(counts)
+    shapes = counts.allocator.drawn_shapes
+    is_bare = counts.allocator.is_bare_contest and not chooses_by_context(counts)
     return _active(counts, *shapes) if shapes and is_bare else None
 
 

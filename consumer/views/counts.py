@@ -1,4 +1,4 @@
-"""A campaign's counts by ad, and the odds that follow from them."""
+"""A campaign's counts by ad, and the allocator that follows from them."""
 
 import math
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from consumer.caching import cached_property
 from consumer.campaigns import Goal, Prior
 from consumer.ledger.rows import Integers
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.beta import Shapes
 from consumer.policies.fading import faded_priors
 from consumer.policies.holds import Hold
@@ -65,7 +65,7 @@ class Counts:
 
     @property
     def selling(self) -> "Counts":
-        """Without the time before conversions were on. It serves for totals, not for odds."""
+        """Without the time before conversions were on. It serves for totals only."""
         return self._selling or self
 
     @property
@@ -94,14 +94,14 @@ class Counts:
         return orders.totals(self.index.rows[orders.tally], len(self.index.ads))
 
     @cached_property
-    def odds(self) -> Odds:
+    def allocator(self) -> Allocator:
         holds = {self.index.row_of[ad]: hold for ad, hold in self.holds.items()}
         priors = self._prior_shapes() if self.index.priors else None
         timing = self._fit_in_use.timing if self._fit_in_use else None
         rules, earnings = self.record.campaign.rules, None
         if rules.goal != "clicks":
             earnings = Earnings(self.goal, self.index.prices, self._sales and self._sales.sales)
-        return Odds(rules, *self.evidence(), priors, holds, timing, earnings)
+        return Allocator(rules, *self.evidence(), priors, holds, timing, earnings)
 
     @cached_property
     def goal(self) -> Goal:
@@ -129,7 +129,7 @@ class Counts:
 
     @property
     def needed_fit(self) -> Fit | None:
-        """The fit if the odds go by it. Once they are worked out, this costs nothing."""
+        """The fit if the allocator uses it. Once that is built, this costs nothing."""
         return self._fit_in_use if self.goal == "clicks" else self.fit
 
     def edited(self, record: Record, now_s: float, holds: Mapping[str, Hold]) -> "Counts":
@@ -141,10 +141,10 @@ class Counts:
 
     def segments(self, last: Segments | None = None) -> Segments:
         """Fit the features' model, for a campaign that has features and ads."""
-        known = self.odds.given_priors, self.odds.timing
+        known = self.allocator.given_priors, self.allocator.timing
         sold = self._sales.by_tally if self._sales else None
         return Segments(
-            self.index, self.evidence_by_tally(), last, *known, self.odds.per_click, sold
+            self.index, self.evidence_by_tally(), last, *known, self.allocator.per_click, sold
         )
 
     def evidence(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -161,7 +161,7 @@ class Counts:
         return Lens.of(self.record, lift=False).faded(self.sums, self._now_s)
 
     def differs_from(self, other: "Counts") -> bool:
-        """Whether its odds may not be the other's."""
+        """Whether it may allocate traffic otherwise than the other."""
         return not (
             self.record is other.record
             and self.index.availability is other.index.availability

@@ -75,7 +75,7 @@ class Reader:
     ) -> dict[str, Counts]:
         """The records need not be the stored ones, so this can preview a repair.
 
-        Campaigns that are not in `with_past`, if it is given, get no past and so no true odds.
+        Campaigns that are not in `with_past`, if it is given, get no past, so only totals hold.
         """
         self._last_counts = self._counts(records, with_past)
         return self._last_counts.copy()

@@ -87,6 +87,8 @@ def _in_force(counts: Counts) -> dict[str, Hold]:
     silent = np.isin(
         index.active, [index.row_of[ad] for ad in holds if holds[ad].reason == "silent"]
     )
-    if silent.any() and np.isclose(counts.odds.among(index.active)[silent].sum(), SILENT_SHARE):
+    if silent.any() and np.isclose(
+        counts.allocator.among(index.active)[silent].sum(), SILENT_SHARE
+    ):
         return holds
     return {ad: hold for ad, hold in holds.items() if hold.reason != "silent"}

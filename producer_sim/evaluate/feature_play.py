@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from consumer.campaigns import DEFAULT_CAMPAIGN, Policy
 from consumer.errors import InputError
-from consumer.policies import FloatArray, Odds, factors
+from consumer.policies import Allocator, FloatArray, factors
+from consumer.policies.allocator import every_ad, shapes_of
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices, preferring
 from consumer.policies.fading import faded_priors, remaining
-from consumer.policies.odds import every_ad, shapes_of
 from producer_sim.evaluate.compare import Comparison
 from producer_sim.evaluate.plan import Plan, Wishes
 from producer_sim.evaluate.play import Outcome
@@ -50,14 +50,16 @@ class FeatureLearner:
         priors = self._priors and faded_priors(self._priors, self._played / self._pace, self._rules)
         impressions, clicks = self._impressions.sum(axis=0), self._clicks.sum(axis=0)
         if not self._values.size:
-            odds = Odds(self._rules, impressions, clicks, priors)
-            return rng.multinomial(visitors, odds.shares(np.arange(len(clicks))))
+            allocator = Allocator(self._rules, impressions, clicks, priors)
+            return rng.multinomial(visitors, allocator.shares(np.arange(len(clicks))))
         alpha, beta = self._draws(self._values[self._contexts[contexts]], priors)
-        # To `Odds`, each context is one more run of a campaign with the same totals.
+        # To `Allocator`, each context is one more run of a campaign with the same totals.
         totals = (np.tile(each, (len(contexts), 1)) for each in (impressions, clicks))
-        odds = Odds(self._rules, next(totals), next(totals), priors).with_draws(alpha, beta)
-        if not odds.is_bare_contest or visitors.mean() > _MOST_VISITORS_DRAWN:
-            return rng.multinomial(visitors, odds.shares(every_ad(alpha.shape)))
+        allocator = Allocator(self._rules, next(totals), next(totals), priors).with_draws(
+            alpha, beta
+        )
+        if not allocator.is_bare_contest or visitors.mean() > _MOST_VISITORS_DRAWN:
+            return rng.multinomial(visitors, allocator.shares(every_ad(alpha.shape)))
         rows, shown = np.arange(len(contexts)).repeat(visitors), np.zeros(alpha.shape, np.int64)
         np.add.at(shown, (rows, rng.beta(alpha[rows], beta[rows]).argmax(axis=1)), 1)
         return shown

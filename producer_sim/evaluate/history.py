@@ -45,7 +45,7 @@ class History:
         self._suspects = np.zeros(clicks.shape, bool)
 
     def evidence(self, now_s: float) -> tuple[FloatArray, FloatArray, Timing]:
-        """Return the impressions, clicks and timing that `Odds` takes."""
+        """Return the impressions, clicks and timing that `Allocator` takes."""
         if now_s - self._starts_s[-1] >= self._step_s * (1 - 1e-9):
             self._step(now_s)
         shown, clicked = self._gains()

@@ -1,9 +1,9 @@
-"""What a simulated policy knows, as the `Odds` that a worker would build from it."""
+"""What a simulated policy knows, as the `Allocator` that a worker would build from it."""
 
 import numpy as np
 
 from consumer.campaigns import Policy
-from consumer.policies import FloatArray, Odds
+from consumer.policies import Allocator, FloatArray
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
@@ -49,8 +49,8 @@ class Learner:
             self._seen, self._weights = np.zeros((2, 3, *clicks.shape))
             self._memory += [*self._seen, *self._weights]
 
-    def odds(self, played: int, earnings: Earnings | None = None) -> Odds:
-        """Return the odds after this many rounds."""
+    def allocator(self, played: int, earnings: Earnings | None = None) -> Allocator:
+        """Return the allocator after this many rounds."""
         now_s, priors = played / self._pace, None
         if self._priors:
             alpha, beta = faded_priors(self._priors, now_s, self._rules)
@@ -60,9 +60,11 @@ class Learner:
             )
         if self._history:
             impressions, clicks, timing = self._history.evidence(now_s)
-            return Odds(self._rules, impressions, clicks, priors, timing=timing, earnings=earnings)
+            return Allocator(
+                self._rules, impressions, clicks, priors, timing=timing, earnings=earnings
+            )
         evidence = self._faded(now_s) if self._half_life_s else (self._impressions, self._clicks)
-        return Odds(self._rules, *evidence, priors, earnings=earnings)
+        return Allocator(self._rules, *evidence, priors, earnings=earnings)
 
     def receive(self, late: LateClicks) -> None:
         """Add clicks that came later than their impressions to the raw counts."""

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.policies import FloatArray, Odds, factors
+from consumer.policies import Allocator, FloatArray, factors
 from consumer.policies.contest import Indices
 from consumer.policies.factors_worth import ByContext
 from consumer.policies.fading import faded_priors, remaining
@@ -78,14 +78,18 @@ class _Run:
         )
         priors = campaign.priors and faded_priors(campaign.priors, now_s, rules)
         timing = weighed.timing(self._number) if weighed else None
-        self._odds = odds = Odds(rules, shown, clicked, priors, timing=timing, earnings=earnings)
-        self._model = factors.fit(cells, campaign.ads, self._model, odds.given_priors, odds.timing)
+        self._allocator = allocator = Allocator(
+            rules, shown, clicked, priors, timing=timing, earnings=earnings
+        )
+        self._model = factors.fit(
+            cells, campaign.ads, self._model, allocator.given_priors, allocator.timing
+        )
         orders = None
-        if odds.per_click and self._ordered.any():
+        if allocator.per_click and self._ordered.any():
             left, _ = self._weights(now_s, None)
-            trials = left * self._clicked * odds.per_click.trials
+            trials = left * self._clicked * allocator.per_click.trials
             orders = campaign.cells(self._rows, trials, left * self._ordered)
-        self._worth = ByContext(self._model, odds.per_click, orders, self._worth)
+        self._worth = ByContext(self._model, allocator.per_click, orders, self._worth)
 
     def chances(self, values: Indices, context: Indices, rng: np.random.Generator) -> FloatArray:
         """Return each [visitor, ad]'s probability, or else 1 for an ad drawn with them."""
@@ -93,11 +97,11 @@ class _Run:
         ads, holdout = np.arange(self._campaign.ads), self._campaign.rules.holdout
         alpha, beta = self._worth.draws(values)
         affordable = max(FIT_COST / len(ads), len(context) / _DRAWS_IN_AN_INTEGRAL)
-        if len(values) > affordable and self._odds.is_bare_contest:
+        if len(values) > affordable and self._allocator.is_bare_contest:
             winners = rng.beta(alpha[context, :-1], beta[context, :-1]).argmax(axis=1)
             return np.where(winners[:, None] == ads, 1.0, 0.0)
-        served = self._odds.among_each((alpha, beta), ads)
-        shares: FloatArray = served * (1 - holdout) + self._odds.held_out(ads) * holdout
+        served = self._allocator.among_each((alpha, beta), ads)
+        shares: FloatArray = served * (1 - holdout) + self._allocator.held_out(ads) * holdout
         return shares[context]
 
     def exposure(self, starts_s: NDArray[np.int64]) -> FloatArray:

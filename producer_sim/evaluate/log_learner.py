@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.campaigns import Policy
-from consumer.policies import FloatArray, Odds
+from consumer.policies import Allocator, FloatArray
 from consumer.policies.adaptive import Timing
 from consumer.policies.contest import Indices
 from consumer.policies.fading import faded_priors, remaining
@@ -40,8 +40,8 @@ class LogLearner:
         """Impressions and clicks. With `pasts`, as in `Weighed`."""
         self._as_of_s = np.zeros(len(names))
 
-    def odds(self, pairs: Indices, rows: Indices, member: Indices) -> Odds:
-        """Start a batch of `rows`, and return the odds by [run, campaign, ad] at its start.
+    def allocator(self, pairs: Indices, rows: Indices, member: Indices) -> Allocator:
+        """Start a batch of `rows`, and return its allocator, by [run, campaign, ad].
 
         `pairs` is by [campaign, ad], and `member` gives each row's campaign in it.
         """
@@ -64,10 +64,10 @@ class LogLearner:
         timing = Timing(sums[2], sums[3], self._pasts.suspects[:, pairs]) if self._pasts else None
         earnings = self._orders.earnings(pairs, first_s) if self._orders else None
         clicks = np.minimum(sums[1], sums[0])
-        return Odds(self._rules, sums[0], clicks, priors, timing=timing, earnings=earnings)
+        return Allocator(self._rules, sums[0], clicks, priors, timing=timing, earnings=earnings)
 
     def learn(self, run: Indices, pair: Indices, rows: Indices, clicked: NDArray[np.bool_]) -> None:
-        """Add rows of the batch that `odds` started, each to one run."""
+        """Add rows of the batch that `allocator` started, each to one run."""
         if self._orders:
             self._orders.learn(run, rows, clicked, self._times_s)
         self.add(run, pair, rows, np.ones(len(rows), bool), clicked)
@@ -77,7 +77,7 @@ class LogLearner:
         return None if self._times_s is None else self._times_s[rows]
 
     def add(self, run: Indices, pair: Indices, rows: Indices, shown: Tally, clicks: Tally) -> None:
-        """Add counts, but no orders, at the times of rows of the batch that `odds` started."""
+        """Add counts, but no orders, at the times of rows of the batch that `allocator` started."""
         weights = np.ones(len(rows))
         if self._times_s is not None:
             weights = remaining(self._as_of_s[pair] - self._times_s[rows], self._half_life_s)

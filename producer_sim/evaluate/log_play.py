@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from consumer.policies import FloatArray, Odds
-from consumer.policies.odds import every_ad
+from consumer.policies import Allocator, FloatArray
+from consumer.policies.allocator import every_ad
 from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_learner import LogLearner
 from producer_sim.evaluate.log_orders import LogOrders
@@ -44,7 +44,7 @@ def play(
         middles = rows[member.argsort(stable=True)[sizes.cumsum() - (sizes + 1) // 2]]
         present, rates = worlds.present(pairs, middles), worlds.click_rates(pairs, middles)
         worth = (rates * worlds.orders.per_click[:, pairs] * present)[world]
-        chances = _among(learner.odds(pairs, rows, member), present, len(world))
+        chances = _among(learner.allocator(pairs, rows, member), present, len(world))
         each_round = np.vecdot(chances, worth)
         earned[:, campaigns] += each_round * sizes
         best += worth.max(axis=-1) @ sizes
@@ -60,13 +60,13 @@ def play(
     return Played(earned.reshape(worlds.count, 2, -1), best[::2], all_shown, along)
 
 
-def _among(odds: Odds, present: NDArray[np.bool_], runs: int) -> FloatArray:
+def _among(allocator: Allocator, present: NDArray[np.bool_], runs: int) -> FloatArray:
     """Return shares by [run, campaign, ad]. Campaigns with equally many ads present go together."""
     ads, counts = every_ad((runs, *present.shape)), present.sum(axis=1)
     if present.all():
-        return odds.shares(ads)
+        return allocator.shares(ads)
     chances = np.zeros(ads.shape)
     for count in np.unique(counts).tolist():
         eligible = ads[:, present & (counts == count)[:, None]].reshape(runs, -1, count)
-        chances.flat[eligible] = odds.shares(eligible)
+        chances.flat[eligible] = allocator.shares(eligible)
     return chances

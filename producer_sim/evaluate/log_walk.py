@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.policies import FloatArray
+from consumer.policies.allocator import every_ad
 from consumer.policies.contest import Indices
-from consumer.policies.odds import every_ad
 from producer_sim.evaluate.evidence import Evidence
 from producer_sim.evaluate.log_learner import LogLearner
 from producer_sim.evaluate.log_schedule import Schedule, batches
@@ -64,7 +64,7 @@ def walk(
     weights = np.zeros(len(evidence.ad))
     shown, learned = np.zeros((walkers, evidence.ad_counts.sum())), 0
     for batch, _, member, sizes, pairs in batches(evidence, plan):
-        chances = learner.odds(pairs, batch, member).shares(every_ad((walkers, *pairs.shape)))
+        chances = learner.allocator(pairs, batch, member).shares(every_ad((walkers, *pairs.shape)))
         shown[:, pairs] += chances * sizes[:, None]
         for part in slices(len(batch), max(1, _CELLS_AT_ONCE // walkers)):
             rows, ad = batch[part], evidence.ad[batch[part]]

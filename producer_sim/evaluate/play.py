@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.campaigns import Goal, Policy
-from consumer.policies import FloatArray, Odds
+from consumer.policies import Allocator, FloatArray
+from consumer.policies.allocator import every_ad
 from consumer.policies.beta import Shapes
 from consumer.policies.contest import Indices
-from consumer.policies.odds import every_ad
 from producer_sim.evaluate.in_flight import InFlight
 from producer_sim.evaluate.learner import Learner
 from producer_sim.evaluate.order_book import OrderBook
@@ -90,9 +90,9 @@ def play_matrix(
     eligible, first_ads = every_ad(clicks.shape), np.arange(runs) * ads
     outcome = Outcome(rounds, np.zeros(runs), np.zeros(runs))
     for start, stop in _batches(0, rounds, delay, delay_growth):
-        odds = learner.odds(start)
+        allocator = learner.allocator(start)
         if stop - start == 1:
-            chosen = odds.winners(rng)
+            chosen = allocator.winners(rng)
             clicked = cells[start % visitors][chosen].astype(float)
             chosen += first_ads
             np.add.at(flat_impressions, chosen, 1.0)
@@ -100,7 +100,7 @@ def play_matrix(
             outcome.clicks += clicked
         else:
             for first, last in _batches(start, stop, max(1, _CHOICES_AT_ONCE // runs)):
-                shown = _shown(odds, last - first, eligible, rng)
+                shown = _shown(allocator, last - first, eligible, rng)
                 chosen = _in_random_order(shown, rng)
                 clicked = cells[np.arange(first, last) % visitors, chosen]
                 impressions += shown
@@ -151,8 +151,8 @@ def play_world(
                 till.replace(*replaced, market.rates)
             if book:
                 book.replace(*replaced)
-        odds = learner.odds(start, book.earnings(start) if book else None)
-        shown = _shown(odds, stop - start, eligible, rng)
+        allocator = learner.allocator(start, book.earnings(start) if book else None)
+        shown = _shown(allocator, stop - start, eligible, rng)
         clicked = rng.binomial(shown, market.rates)
         outcome.add(shown, market.rates, market.rates * till.per_click if till else market.rates)
         impressions += shown
@@ -176,12 +176,12 @@ def _batches(start: int, stop: int, size: int, growth: float = 0.0) -> Iterator[
 
 
 def _shown(
-    odds: Odds, rounds: int, eligible: Indices, rng: np.random.Generator
+    allocator: Allocator, rounds: int, eligible: Indices, rng: np.random.Generator
 ) -> NDArray[np.int64]:
     """Return how often each [run, ad] wins in `rounds` rounds with nothing learned between."""
-    if rounds > _MOST_ROUNDS_DRAWN or not odds.is_bare_contest:
-        return rng.multinomial(rounds, odds.shares(eligible))
-    winners = np.array([odds.winners(rng) for _ in range(rounds)]) + eligible[:, 0]
+    if rounds > _MOST_ROUNDS_DRAWN or not allocator.is_bare_contest:
+        return rng.multinomial(rounds, allocator.shares(eligible))
+    winners = np.array([allocator.winners(rng) for _ in range(rounds)]) + eligible[:, 0]
     return np.bincount(winners.ravel(), minlength=eligible.size).reshape(eligible.shape)
 
 

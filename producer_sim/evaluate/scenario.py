@@ -9,8 +9,8 @@ import numpy as np
 
 from consumer.campaigns import Policy, Prior, Rules
 from consumer.errors import InputError
+from consumer.policies.allocator import shapes_of
 from consumer.policies.beta import FloatArray, Shapes
-from consumer.policies.odds import shapes_of
 
 
 class Entrant(NamedTuple):

@@ -104,7 +104,10 @@ def assert_follows_the_rules(request, reply, counts):
     assert len(reply.selections) == min(request.count or 1, len(eligible))
     # UCB gives a tie to the first ad, and `eligible` need not be in the same order.
     comparable = record.campaign.rules.policy != "ucb"
-    sides = [counts.odds.among, *[counts.odds.held_out] * bool(record.campaign.rules.holdout)]
+    sides = [
+        counts.allocator.among,
+        *[counts.allocator.held_out] * bool(record.campaign.rules.holdout),
+    ]
     for slot, selection in enumerate(reply.selections):
         place = eligible.index(record.merges.get(selection.ad, selection.ad))
         assert 0 < selection.probability <= 1

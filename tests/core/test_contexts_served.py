@@ -16,7 +16,7 @@ from consumer.api import ofrep
 from consumer.campaigns import Prior, Rules
 from consumer.client.call import make_request
 from consumer.errors import SelectionError
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.holds import Hold
 from consumer.serve import requested_contexts, segmented
 from consumer.serve.context_reporter import ContextReporter
@@ -117,11 +117,13 @@ def test_many_contexts_at_once_get_the_chances_of_each_alone(floor, cap, reasons
     impressions = np.array([5000, 10, 5000, 10, 5000, 5000, 5000.0])
     holds = {row: Hold(reason, 200, 0, 0, 0) for row, reason in enumerate(reasons, 3)}
     rules = Rules("adaptive", floor=floor, unproven_cap=cap)
-    odds = Odds(rules, impressions, impressions * 0.02, holds=holds)
+    allocator = Allocator(rules, impressions, impressions * 0.02, holds=holds)
     alpha, beta = rng.uniform(10, 40, (30, 8)), np.full((30, 8), 1000.0)
     eligible = np.array([0, 1, 3, 4, 5, 6])
-    alone = [odds.with_draws(*row).among(eligible) for row in zip(alpha, beta, strict=True)]
-    assert odds.among_each((alpha, beta), eligible) == pytest.approx(np.array(alone), abs=0.001)
+    alone = [allocator.with_draws(*row).among(eligible) for row in zip(alpha, beta, strict=True)]
+    assert allocator.among_each((alpha, beta), eligible) == pytest.approx(
+        np.array(alone), abs=0.001
+    )
 
 
 def test_a_held_ad_is_held_where_it_is_the_favourite(counting):

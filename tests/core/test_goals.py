@@ -256,7 +256,7 @@ def test_an_edit_takes_effect_before_the_next_fit(counting, home):
     counts = counting.reader.counts("home")
     home("--goal", "value")
     edited = counts.edited(counting.store.catalog.record("home"), time.time(), {})
-    assert edited.odds.shares(np.arange(2))[1] > 0.95
+    assert edited.allocator.shares(np.arange(2))[1] > 0.95
 
 
 class TestWithConversionsOff:

@@ -28,7 +28,7 @@ def posterior(counting, ad="a"):
     counting.store.catalog.edit("home", lambda _: Campaign(Rules("thompson")))
     counts = counting.reader.counts("home")
     row = counts.index.row_of[ad]
-    return counts.odds.alpha[row], counts.odds.beta[row]
+    return counts.allocator.alpha[row], counts.allocator.beta[row]
 
 
 def test_clicks_with_unknown_ids_never_make_a_negative_count(counting):

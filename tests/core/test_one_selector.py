@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from consumer.campaigns import Ad, Campaign, Prior, Rules
 from consumer.client import Client
 from consumer.metrics.catalogue import TRAFFIC_SHARE
-from consumer.policies.odds import every_ad
+from consumer.policies.allocator import every_ad
 from producer_sim.cli import cli
 from producer_sim.evaluate.learner import Learner
 from producer_sim.evaluate.log_learner import LogLearner
@@ -50,12 +50,12 @@ def store(counting, name, scenario):
         show(counting, ad, impressions, clicks, time.time() - AGE_S, name)
 
 
-def played_odds(scenario, runs):
+def played_allocator(scenario, runs):
     """After one batch whose middle is `AGE_S` ago."""
     scenario = Scenario(scenario.rules, scenario.priors, "home", pace=1)
     counts = (np.tile(column * 1.0, (runs, 1)) for column in (IMPRESSIONS, CLICKS))
     priors = scenario.own_priors(("home", ad) for ad in ADS)
-    return Learner(scenario.rules.policy, scenario, priors, *counts).odds(2 * AGE_S)
+    return Learner(scenario.rules.policy, scenario, priors, *counts).allocator(2 * AGE_S)
 
 
 def walked_shares(scenario):
@@ -66,9 +66,11 @@ def walked_shares(scenario):
     times_s = np.append(np.full(len(ad), AGE_S), 2.0 * AGE_S)
     scenario, names = Scenario(scenario.rules, scenario.priors, "home"), [("home", a) for a in ADS]
     learner = LogLearner(scenario.rules.policy, scenario, names, 1, times_s)
-    learner.odds(pairs, rows, zeros)
+    learner.allocator(pairs, rows, zeros)
     learner.learn(zeros, ad, rows, clicked)
-    return learner.odds(pairs, np.array([len(ad)]), zeros[:1]).shares(every_ad((1, 1, 4))).ravel()
+    return (
+        learner.allocator(pairs, np.array([len(ad)]), zeros[:1]).shares(every_ad((1, 1, 4))).ravel()
+    )
 
 
 def stats_shares(adlever, name):
@@ -94,9 +96,9 @@ def test_evaluate_plays_with_the_shares_of_stats_and_the_metrics(counting, adlev
 
     # Stored counts age from the middle of their minute.
     expected = pytest.approx(shares, abs=0.005 if scenario.rules.half_life else 0.001)
-    assert played_odds(scenario, 2).shares(every_ad((2, 4)))[1] == expected
+    assert played_allocator(scenario, 2).shares(every_ad((2, 4)))[1] == expected
     assert walked_shares(scenario) == expected
-    winners = played_odds(scenario, DRAWS).winners(np.random.default_rng(0))
+    winners = played_allocator(scenario, DRAWS).winners(np.random.default_rng(0))
     assert_drawn_with(shares, np.bincount(winners, minlength=4))
 
 

@@ -61,7 +61,9 @@ def ads_of(pages):
 
 def leaders(snapshot):
     index = snapshot.counts.index
-    return [index.active_ads[place] for place in np.argsort(-snapshot.odds.among(index.active))]
+    return [
+        index.active_ads[place] for place in np.argsort(-snapshot.allocator.among(index.active))
+    ]
 
 
 def assert_drawn_by(pairs, truth):
@@ -75,7 +77,7 @@ def assert_drawn_by(pairs, truth):
 
 def assert_true(snapshot, selections, eligible, held_out=False):
     rows = np.array([snapshot.counts.index.row_of.get(ad, -1) for ad in eligible])
-    chances = (snapshot.odds.held_out if held_out else snapshot.odds.among)(rows)
+    chances = (snapshot.allocator.held_out if held_out else snapshot.allocator.among)(rows)
     pairs = [(each.ad, each.probability) for each in selections]
     assert_drawn_by(pairs, dict(zip(eligible, chances.tolist(), strict=True)))
 

@@ -195,8 +195,8 @@ def test_counts_that_follow_a_fit_are_added_until_a_new_fit_is_due(counting):
     added = counts(first, 0.1)
     assert added.fit is first.fit
     assert added.differs_from(first)
-    assert added.odds.among(np.arange(2)) == pytest.approx(
-        counts(None, 0.1).odds.among(np.arange(2)), abs=0.1
+    assert added.allocator.among(np.arange(2)) == pytest.approx(
+        counts(None, 0.1).allocator.among(np.arange(2)), abs=0.1
     )
     assert added.evidence()[1] - first.evidence()[1] == pytest.approx([0, 30])
     assert counts(first, first.fit.until_s - now_s + 0.1).fit is not first.fit

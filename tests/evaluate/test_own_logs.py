@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from consumer.campaigns import Rules
-from consumer.policies import Odds
-from consumer.policies.odds import every_ad
+from consumer.policies import Allocator
+from consumer.policies.allocator import every_ad
 from producer_sim.evaluate.log_output import log_report
 from producer_sim.evaluate.logs import evaluate_log
 from producer_sim.evaluate.play import play_world
@@ -30,9 +30,11 @@ def selections(policy, holdout, count=50, rates=RATES, unlogged=0):
     impressions, clicks = np.zeros((2, count, len(rates)))
     ads, log, batches = every_ad(clicks.shape), np.arange(count)[:, None], []
     for _ in range((unlogged + ROUNDS) // LOGGERS_BATCH):
-        odds = Odds(Rules(policy, holdout=holdout), impressions, clicks)
+        allocator = Allocator(Rules(policy, holdout=holdout), impressions, clicks)
         held_out = rng.random((count, LOGGERS_BATCH, 1)) < holdout
-        chances = np.where(held_out, odds.held_out(ads)[:, None], odds.among(ads)[:, None])
+        chances = np.where(
+            held_out, allocator.held_out(ads)[:, None], allocator.among(ads)[:, None]
+        )
         ad = (rng.random(held_out.shape) > chances.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
         clicked = rng.random(ad.shape) < rates[ad]
         batches.append((ad, clicked, chances[log, np.arange(LOGGERS_BATCH), ad]))

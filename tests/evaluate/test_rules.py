@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from consumer.campaigns import Ad, Campaign, Prior, Rules
 from consumer.cli import campaign_file
-from consumer.policies.odds import shapes_of
+from consumer.policies.allocator import shapes_of
 from consumer.records import Record
 from producer_sim.cli import cli
 from producer_sim.evaluate.learner import Learner
@@ -162,10 +162,10 @@ def test_a_late_click_ages_from_its_impression():
     learner = Learner("thompson", scenario, None, impressions, clicks, lagging)
     impressions += 80
     lagging += 16
-    learner.odds(20)
+    learner.allocator(20)
     clicks += 8
     lagging -= 8
-    alpha, beta = learner.odds(40).drawn_shapes
+    alpha, beta = learner.allocator(40).drawn_shapes
     assert (alpha.item(), beta.item()) == pytest.approx((1 + 8 / 8, 1 + 72 / 8))
 
 

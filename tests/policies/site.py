@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 
 from consumer.campaigns import Rules
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.holds import Selections, holds, review
 
 START_S = 1_790_000_000
@@ -57,13 +57,13 @@ class Site:
             np.array([own[ad] for ad in ads], float) for own in (self.impressions, self.clicks)
         )
         held = {ads.index(ad): hold for ad, hold in self.holds.items()}
-        odds, by_slot = (
-            Odds(self.rules, *counts, holds=held),
+        allocator, by_slot = (
+            Allocator(self.rules, *counts, holds=held),
             [Counter() for _ in range(self.slots)],
         )
 
         def fill(slot, rows, times):
-            chances = odds.among(rows)
+            chances = allocator.among(rows)
             for row, count in zip(rows, self._rng.multinomial(times, chances), strict=True):
                 if count:
                     by_slot[slot][ads[row]] += int(count)

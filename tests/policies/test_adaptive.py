@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from consumer.campaigns import Rules
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from producer_sim.evaluate.play import play_world
 from producer_sim.worlds import WORLDS
 
 
 def adaptive(impressions, clicks):
-    return Odds(Rules(policy="adaptive"), np.array(impressions, float), np.array(clicks, float))
+    return Allocator(
+        Rules(policy="adaptive"), np.array(impressions, float), np.array(clicks, float)
+    )
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from consumer.campaigns import Prior, Rules
-from consumer.policies import Odds, chance_of_best, interval
+from consumer.policies import Allocator, chance_of_best, interval
+from consumer.policies.allocator import shapes_of
 from consumer.policies.factors import Cells, fit
 from consumer.policies.factors_design import Term
-from consumer.policies.odds import shapes_of
 from producer_sim.feature_worlds import FEATURE_WORLDS
 
 
@@ -53,12 +53,12 @@ def rates_at(model, *values):
 def test_with_no_features_it_is_adaptive(prior):
     impressions, clicks = np.array([[5000.0, 300, 0, 40], [100, 9, 0, 0]])
     own = shapes_of([None, Prior(30, 900), None, None])
-    odds = Odds(Rules("adaptive", prior), impressions, clicks, own)
+    allocator = Allocator(Rules("adaptive", prior), impressions, clicks, own)
     priors = shapes_of([prior, Prior(30, 900), prior, prior, prior])
     model = fit(Cells(np.zeros((4, 0), int), np.arange(4), impressions, clicks), 4, None, priors)
     context = np.zeros((1, 0), int)
-    assert np.array(model.draws(context))[:, 0] == pytest.approx(np.array(odds.drawn_shapes))
-    assert model.beliefs(context)[0][0, :-1] == pytest.approx(odds.alpha)
+    assert np.array(model.draws(context))[:, 0] == pytest.approx(np.array(allocator.drawn_shapes))
+    assert model.beliefs(context)[0][0, :-1] == pytest.approx(allocator.alpha)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -66,7 +66,7 @@ def test_features_that_say_nothing_leave_the_draws_close_to_adaptives(seed):
     rng, values = np.random.default_rng(seed), grid(3, 4)
     rates = np.tile([0.03, 0.027, 0.024, 0.015], (12, 1))
     cells = cells_of(values, [8000, 3000, 1000, 300], rates, rng)
-    plain = Odds(Rules("adaptive"), *(np.bincount(cells.ads, each) for each in cells[2:]))
+    plain = Allocator(Rules("adaptive"), *(np.bincount(cells.ads, each) for each in cells[2:]))
     ratios = means(fit(cells, 4).draws(values)) / means(plain.drawn_shapes)
     assert np.abs(ratios / ratios[:, :1] - 1).mean() < 0.02
 
@@ -146,7 +146,7 @@ def test_a_value_with_very_many_clicks_retries_an_ad_that_it_has_hardly_seen():
 def test_the_value_with_most_of_the_traffic_is_retried_no_more_than_adaptive_would():
     rates, impressions = np.tile([0.03, 0.01], (2, 1)), np.array([[400_000, 150], [8000, 3]])
     cells = cells_of(grid(2), impressions, rates)
-    plain = Odds(Rules("adaptive"), *(np.bincount(cells.ads, each) for each in cells[2:]))
+    plain = Allocator(Rules("adaptive"), *(np.bincount(cells.ads, each) for each in cells[2:]))
     drawn, expected = means(fit(cells, 2).draws(grid(2)))[0], means(plain.drawn_shapes)
     assert drawn[1] / drawn[0] == pytest.approx(expected[1] / expected[0], rel=0.2)
 

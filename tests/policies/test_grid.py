@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from consumer.campaigns import Rules
-from consumer.policies import Odds, chance_of_best
+from consumer.policies import Allocator, chance_of_best
 from consumer.policies.grid import _STEPS_AND_CELLS, build_grid
 from consumer.policies.holds import Hold
 from consumer.policies.lottery import Lottery
@@ -27,16 +27,16 @@ def finished(steps):
         return end.value
 
 
-def odds_of(policy, traffic, ads=200, holds=None, **rules):
+def allocator_of(policy, traffic, ads=200, holds=None, **rules):
     rng = np.random.default_rng(0)
     impressions = np.floor(traffic * rng.lognormal(0, 1, ads))
     clicks = rng.binomial(impressions.astype(int), 0.02 * rng.lognormal(0, 0.35, ads))
-    return Odds(Rules(policy, **rules), impressions, clicks, holds=holds)
+    return Allocator(Rules(policy, **rules), impressions, clicks, holds=holds)
 
 
 @worlds
 def test_any_subset_gets_what_a_fresh_contest_would(policy, traffic):
-    alpha, beta = odds_of(policy, traffic).drawn_shapes
+    alpha, beta = allocator_of(policy, traffic).drawn_shapes
     grid, rng = finished(build_grid(alpha, beta)), np.random.default_rng(1)
     for request, size in enumerate([2, 3, 8, 20, 49, 120, 190, 200] * 2):
         eligible = np.append(rng.permutation(200)[:size], [-1] * (request % 3)).astype(np.intp)
@@ -48,18 +48,22 @@ def test_any_subset_gets_what_a_fresh_contest_would(policy, traffic):
             eligible = np.delete(eligible, rng.choice(len(eligible), p=chances))
 
 
-def slates_of(odds, active):
+def slates_of(allocator, active):
     return finished(
-        build_slates(finished(build_grid(*odds.drawn_shapes)), active, odds.groups_of(active))
+        build_slates(
+            finished(build_grid(*allocator.drawn_shapes)), active, allocator.groups_of(active)
+        )
     )
 
 
 def limited(policy, traffic, limit, ads=200):
-    """Odds under one cap. It binds for some sets of ads, and not for others."""
+    """An allocator under one cap. It binds for some sets of ads, and not for others."""
     if limit in ("none", "unproven"):
-        return odds_of(policy, traffic, ads, unproven_cap=1 if limit == "none" else 0.3)
-    leaders = np.argsort(-odds_of(policy, traffic, ads).among(np.arange(ads)))[[0, 2, 3, 30]]
-    return odds_of(policy, traffic, ads, dict.fromkeys(leaders.tolist(), Hold(limit, 0, 0, 0, 0)))
+        return allocator_of(policy, traffic, ads, unproven_cap=1 if limit == "none" else 0.3)
+    leaders = np.argsort(-allocator_of(policy, traffic, ads).among(np.arange(ads)))[[0, 2, 3, 30]]
+    return allocator_of(
+        policy, traffic, ads, dict.fromkeys(leaders.tolist(), Hold(limit, 0, 0, 0, 0))
+    )
 
 
 limits = pytest.mark.parametrize("limit", ["none", "unproven", "unseen", "silent"])
@@ -68,13 +72,13 @@ limits = pytest.mark.parametrize("limit", ["none", "unproven", "unseen", "silent
 @worlds
 @limits
 def test_slates_state_the_probabilities_that_they_draw_with(policy, traffic, limit):
-    odds, active, draws = limited(policy, traffic, limit), np.arange(5, 200), 5000
-    slates = slates_of(odds, active)
-    out = [*np.argsort(-odds.among(active))[[1, 4]], slates.nobody]
+    allocator, active, draws = limited(policy, traffic, limit), np.arange(5, 200), 5000
+    slates = slates_of(allocator, active)
+    out = [*np.argsort(-allocator.among(active))[[1, 4]], slates.nobody]
     following = np.ones(draws, bool)
     for won, stated in slates.fill(np.tile(out, (draws, 1)), 4, np.random.default_rng(2)):
         rest, truth = np.setdiff1d(np.arange(len(active)), out), np.zeros(len(active))
-        truth[rest] = odds.among(active[rest])
+        truth[rest] = allocator.among(active[rest])
         won_here, count = won[following], following.sum()
         assert stated[following] == pytest.approx(truth[won_here], abs=1e-3)
         expected = truth * count
@@ -87,12 +91,14 @@ def test_slates_state_the_probabilities_that_they_draw_with(policy, traffic, lim
 @worlds
 @limits
 def test_slates_can_use_up_every_ad(policy, traffic, limit):
-    odds, rest = limited(policy, traffic, limit, ads=40), np.arange(40)
-    slots = slates_of(odds, rest).fill(np.zeros((50, 0), np.intp), 40, np.random.default_rng(3))
+    allocator, rest = limited(policy, traffic, limit, ads=40), np.arange(40)
+    slots = slates_of(allocator, rest).fill(
+        np.zeros((50, 0), np.intp), 40, np.random.default_rng(3)
+    )
     won, stated = map(np.array, zip(*slots, strict=True))
     assert (np.sort(won, axis=0) == rest[:, None]).all()
     for ad, chance in zip(won[:, 0], stated[:, 0], strict=True):
-        assert chance == pytest.approx(odds.among(rest)[rest == ad][0], abs=1e-3)
+        assert chance == pytest.approx(allocator.among(rest)[rest == ad][0], abs=1e-3)
         rest = rest[rest != ad]
 
 
@@ -106,16 +112,16 @@ def test_betas_that_are_too_unlike_get_no_grid():
     [{}, {"floor": 0.002}, {"unproven_cap": 0.05}, {"policy": "ucb"}, {"policy": "uniform"}],
 )
 def test_a_lottery_rescales_only_where_that_is_nearly_exact(rules):
-    odds, dice = odds_of(rules.pop("policy", "thompson"), 1000, **rules), random.Random(4)
+    allocator, dice = allocator_of(rules.pop("policy", "thompson"), 1000, **rules), random.Random(4)
     rows = np.arange(200)
-    lottery = Lottery(list(map(str, rows)), rows, odds.among, odds.is_even(False))
-    leaders = np.argsort(-odds.among(rows)).tolist()
+    lottery = Lottery(list(map(str, rows)), rows, allocator.among, allocator.is_even(False))
+    leaders = np.argsort(-allocator.among(rows)).tolist()
     for left_out in ({*leaders[-3:]}, {leaders[0], *leaders[-2:]}, {*leaders[:150:2]}):
         while isinstance(found := lottery.narrowed(left_out, lottery.chances), frozenset):
             lottery.prepare(found)
         draws = [found.draw(left_out, dice.random) for _ in range(10_000)]
         rest = np.setdiff1d(rows, list(left_out))
-        truth = dict(zip(rest.tolist(), odds.among(rest), strict=True))
+        truth = dict(zip(rest.tolist(), allocator.among(rest), strict=True))
         for (won, stated), count in Counter(draws).items():
             assert stated == pytest.approx(truth[won], abs=0.0015)
             assert count / 10_000 == pytest.approx(stated, abs=4 * (stated / 10_000) ** 0.5 + 3e-4)
@@ -137,7 +143,7 @@ def test_the_coarser_grid_of_a_very_large_campaign_keeps_the_stated_accuracy(
     policy, traffic, monkeypatch
 ):
     monkeypatch.setattr("consumer.policies.grid._STEPS_AND_CELLS", _STEPS_AND_CELLS[1:])
-    alpha, beta = odds_of(policy, traffic).drawn_shapes
+    alpha, beta = allocator_of(policy, traffic).drawn_shapes
     grid, rng = finished(build_grid(alpha, beta)), np.random.default_rng(1)
     for size in [2, 3, 8, 20, 49, 120, 200] * 3:
         ads = rng.permutation(200)[:size]

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consumer.campaigns import POLICIES, Rules
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.holds import HELD_SHARE, WATCHED_ADS, Hold, Selections, holds, review
 from tests.policies.site import Site
 
@@ -223,9 +223,11 @@ def test_a_flood_of_invented_names_takes_bounded_room_and_hides_nothing():
 def test_probabilities_keep_to_every_limit_at_once(policy, ads, floor, cap):
     impressions = np.array([count for count, _ in ads], float)
     limited = {row: Hold(reason, 0, 0, 0, 0) for row, (_, reason) in enumerate(ads) if reason}
-    odds = Odds(Rules(policy, None, None, floor, cap), impressions, impressions / 2, None, limited)
+    allocator = Allocator(
+        Rules(policy, None, None, floor, cap), impressions, impressions / 2, None, limited
+    )
     held, unproven = np.array([reason == "unseen" for _, reason in ads]), impressions < 100
-    served, held_out = odds.among(np.arange(len(ads))), odds.held_out(np.arange(len(ads)))
+    served, held_out = allocator.among(np.arange(len(ads))), allocator.held_out(np.arange(len(ads)))
     for chances in (served, held_out):
         assert chances.min() >= 0
         assert chances.sum() == pytest.approx(1)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from consumer.campaigns import Rules
 from consumer.ledger.periods import LENGTHS_S
-from consumer.policies import Odds, interval
+from consumer.policies import Allocator, interval
 from consumer.policies.adaptive import Timing
 from consumer.policies.delays import bucket_of
 from consumer.policies.timeline import DELAY_BUCKETS, Timeline, period_starts_s, weigh
@@ -49,11 +49,11 @@ def rates_of(past):
     return clicks / impressions
 
 
-def odds_of(past, policy="adaptive"):
+def allocator_of(past, policy="adaptive"):
     weights = weigh(past)
     pending = past.impressions @ (1 - weights.arrived)
     timing = Timing(past.impressions.sum(axis=1), pending, weights.suspects)
-    return Odds(Rules(policy=policy), *evidence(past), timing=timing)
+    return Allocator(Rules(policy=policy), *evidence(past), timing=timing)
 
 
 def three_days(rng, count):
@@ -99,10 +99,10 @@ def test_a_young_ad_is_judged_by_the_rewards_that_are_due(lags):
     covered = 0
     for seed in range(10):
         traffic = lambda age: [1500, 500, 2000 * (age < 5 * HOUR)]  # noqa: E731
-        odds = odds_of(timeline(12, traffic, [0.012, 0.008, 0.024], lags, seed))
-        low, high = interval(odds.alpha, odds.beta)
+        allocator = allocator_of(timeline(12, traffic, [0.012, 0.008, 0.024], lags, seed))
+        low, high = interval(allocator.alpha, allocator.beta)
         covered += low[2] < 0.024 < high[2]
-        assert odds.alpha[2] / odds.beta[2] > 0.012
+        assert allocator.alpha[2] / allocator.beta[2] > 0.012
     assert covered >= 7
 
 
@@ -205,9 +205,9 @@ def test_clicks_that_stop_are_pending_and_nothing_is_lost(hours, others_hourly):
 
 def test_a_silent_leader_shares_its_traffic_until_the_others_are_silent_too():
     both = np.arange(2)
-    assert odds_of(stalled(3, 20)).among(both) == pytest.approx([0.5, 0.5])
-    assert odds_of(stalled(3, 500)).among(both)[0] > 0.99
-    assert odds_of(stalled(3, 20), "thompson").among(both)[0] > 0.99
+    assert allocator_of(stalled(3, 20)).among(both) == pytest.approx([0.5, 0.5])
+    assert allocator_of(stalled(3, 500)).among(both)[0] > 0.99
+    assert allocator_of(stalled(3, 20), "thompson").among(both)[0] > 0.99
 
 
 def test_a_gap_in_the_clicks_is_no_change():

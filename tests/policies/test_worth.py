@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from consumer.campaigns import POLICIES, Prior, Rules
-from consumer.policies import Odds
+from consumer.policies import Allocator
 from consumer.policies.order_sizes import mean_orders
 from consumer.policies.sales import Sales, Sold, weighed_sales
 from consumer.policies.timeline import DELAY_BUCKETS, Timeline
@@ -25,7 +25,7 @@ def by_size(values):
     return sums
 
 
-def odds_of(impressions, clicks, values=None, prices=0.0, pending=0.0, goal="value", **rules):
+def allocator_of(impressions, clicks, values=None, prices=0.0, pending=0.0, goal="value", **rules):
     impressions, clicks = np.broadcast_arrays(np.array(impressions, float), np.array(clicks, float))
     sales = None
     if values is not None:
@@ -34,12 +34,12 @@ def odds_of(impressions, clicks, values=None, prices=0.0, pending=0.0, goal="val
         sales = Sales(clicks - waiting, waiting, sized.sum(axis=1), 0 * clicks, sized, value)
     earnings = Earnings(goal, prices + 0 * clicks, sales)
     rules = Rules(**{"policy": "adaptive", **rules}, goal=goal)
-    return Odds(rules, impressions, clicks, earnings=earnings)
+    return Allocator(rules, impressions, clicks, earnings=earnings)
 
 
 def shares(*counts, **more):
-    odds = odds_of(*counts, **more)
-    return odds.shares(np.arange(len(odds.alpha)))
+    allocator = allocator_of(*counts, **more)
+    return allocator.shares(np.arange(len(allocator.alpha)))
 
 
 def orders(count, mean=50.0, spread=0.8, seed=0):
@@ -67,13 +67,13 @@ def test_prices_alone_decide_where_no_conversion_can_come(policy):
 @pytest.mark.parametrize("policy", LEARNERS)
 def test_equal_prices_choose_as_clicks_do(policy):
     counts = np.array([[4000, 3000, 500], [80, 66, 9]], float)
-    plain = Odds(Rules(policy), *counts).shares(np.arange(3))
+    plain = Allocator(Rules(policy), *counts).shares(np.arange(3))
     assert shares(*counts, None, 0.37, policy=policy) == pytest.approx(plain, abs=0.01)
 
 
 def test_clicks_decide_among_ads_that_are_worth_nothing():
-    odds = odds_of(50_000, [1000, 500, 1500], None, [1, 0, 0])
-    assert odds.among(np.array([1, 2]))[1] > 0.99
+    allocator = allocator_of(50_000, [1000, 500, 1500], None, [1, 0, 0])
+    assert allocator.among(np.array([1, 2]))[1] > 0.99
 
 
 def test_clicks_lead_until_orders_come():
@@ -90,7 +90,7 @@ def test_an_ad_with_no_click_yet_is_explored_as_under_clicks_and_for_longer(
         counts = np.array([[5000, 5000, shown], [100, 90, 0]], float)
         values = [orders(sold), orders(sold, seed=1), []]
         found = shares(*counts, values, pending=pending, goal=goal, policy=policy)
-        return found[2] / Odds(Rules(policy), *counts).shares(np.arange(3))[2]
+        return found[2] / Allocator(Rules(policy), *counts).shares(np.arange(3))[2]
 
     assert over_clicks(0) == pytest.approx(1, abs=0.25)
     assert over_clicks(50) > 0.5
@@ -176,13 +176,13 @@ def test_a_leader_whose_orders_fall_is_checked_only_if_it_may_be_worth_less_than
     past = Timeline(days * day, clicks, counts, np.zeros(DELAY_BUCKETS), 0, 20 * day)
     earnings = Earnings("value", np.array([0, rival_price]), weighed_sales(past, sold, 1.0)[0])
     clicked = clicks.sum(axis=1)
-    odds = Odds(Rules(policy, goal="value"), 50 * clicked, clicked, earnings=earnings)
-    assert odds.shares(np.arange(2))[0] == pytest.approx(share, abs=0.01)
+    allocator = Allocator(Rules(policy, goal="value"), 50 * clicked, clicked, earnings=earnings)
+    assert allocator.shares(np.arange(2))[0] == pytest.approx(share, abs=0.01)
 
 
 def test_a_click_may_bring_many_orders():
-    odds = odds_of(10_000, [200, 100], [orders(400), orders(900)], goal="conversions")
-    assert odds.worth.mean == pytest.approx([0.04, 0.09], rel=0.05)
+    allocator = allocator_of(10_000, [200, 100], [orders(400), orders(900)], goal="conversions")
+    assert allocator.worth.mean == pytest.approx([0.04, 0.09], rel=0.05)
 
 
 def test_the_mean_order_ends_as_the_plain_mean_whatever_the_shape():
@@ -201,7 +201,7 @@ def test_the_intervals_hold_about_as_often_as_they_say():
             orders(count, mean, 1.0, [seed, ad])
             for ad, (count, mean) in enumerate(zip(rng.poisson(clicks * sold), means, strict=True))
         ]
-        low, high = odds_of(impressions, clicks, values).worth.interval()
+        low, high = allocator_of(impressions, clicks, values).worth.interval()
         held += list((low < rates * sold * means) & (rates * sold * means < high))
     assert 0.92 < np.mean(held) < 0.99
 
@@ -210,13 +210,13 @@ def test_the_rules_apply_as_ever():
     counts = [20_000, 20_000, 50], [1000, 500, 2], [orders(20), orders(20, 900), []]
     found = shares(*counts, floor=0.1, holdout=0.3, unproven_cap=0.05)
     assert found == pytest.approx([0.17, 0.695, 0.135], abs=0.001)
-    sceptical = odds_of(*counts, prior=Prior(1, 10**6)).worth.mean
-    assert sceptical[1] < odds_of(*counts).worth.mean[1] / 20
+    sceptical = allocator_of(*counts, prior=Prior(1, 10**6)).worth.mean
+    assert sceptical[1] < allocator_of(*counts).worth.mean[1] / 20
 
 
 def test_a_goal_cannot_be_left_out_by_mistake():
     with pytest.raises(ValueError, match="the goal value needs earnings"):
-        Odds(Rules(goal="value"), np.ones(2), np.ones(2))
+        Allocator(Rules(goal="value"), np.ones(2), np.ones(2))
 
 
 _ad = st.tuples(
@@ -234,11 +234,11 @@ def test_any_counts_give_the_probabilities_that_are_drawn_with(ads, policy, sell
     impressions, rates, prices, values, pending = zip(*ads, strict=True)
     counts = impressions, np.floor(np.multiply(impressions, rates)), values if sells else None
     with np.errstate(over="raise", invalid="raise", divide="raise"):
-        odds = odds_of(*counts, np.array(prices), np.array(pending), policy=policy)
-        found, (low, high) = odds.shares(np.arange(len(ads))), odds.worth.interval()
+        allocator = allocator_of(*counts, np.array(prices), np.array(pending), policy=policy)
+        found, (low, high) = allocator.shares(np.arange(len(ads))), allocator.worth.interval()
     assert found.sum() == pytest.approx(1)
     assert (low <= high).all()
-    if odds.drawn_shapes and odds.is_bare_contest:
-        draws = np.random.default_rng(0).beta(*odds.drawn_shapes, (4000, len(ads) + 1))[:, :-1]
+    if allocator.drawn_shapes and allocator.is_bare_contest:
+        draws = np.random.default_rng(0).beta(*allocator.drawn_shapes, (4000, len(ads) + 1))[:, :-1]
         won = np.bincount(draws.argmax(axis=1), minlength=len(ads)) / 4000
         assert found == pytest.approx(won, abs=0.04)

@@ -97,6 +97,6 @@ class Site:
             return np.full((devices, ads), 1 / ads)
         counts = counts_of(self.record, self.history, self.now_s)
         if devices == 1 or self.record.campaign.rules.policy != "adaptive":
-            return np.tile(counts.odds.among(np.arange(ads)), (devices, 1))
+            return np.tile(counts.allocator.among(np.arange(ads)), (devices, 1))
         draws = counts.segments().factors.draws(np.arange(devices)[:, None])
-        return counts.odds.among_each(draws, np.arange(ads))
+        return counts.allocator.among_each(draws, np.arange(ads))

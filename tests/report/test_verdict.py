@@ -11,9 +11,9 @@ from msgspec.structs import astuple
 
 from consumer.campaigns import POLICIES, Rules
 from consumer.policies import chance_of_best
+from consumer.policies.allocator import every_ad
 from consumer.policies.contest import posterior
 from consumer.policies.holdout import LEVEL
-from consumer.policies.odds import every_ad
 from consumer.report.answer import gain
 from consumer.report.checks import SideBySide
 from consumer.report.series import HOUR_S, Series
@@ -49,7 +49,7 @@ class Week:
         self.beliefs = {}
         """By the hours that have passed: the Betas that a report would judge by."""
         for batch in range(HOURS * BATCHES):
-            shares = learner.odds(batch * VISITS_A_BATCH).shares(every_ad(rates.shape))
+            shares = learner.allocator(batch * VISITS_A_BATCH).shares(every_ad(rates.shape))
             shown = random.multinomial(VISITS_A_BATCH, shares)
             level = np.exp(swing * np.sin(batch / BATCHES * np.pi / 12))
             new = shown, random.binomial(shown, rates * level)

@@ -52,8 +52,8 @@ class _RowByRow:
         return own
 
 
-class Odds:
-    """Built once for each refresh of a campaign's counts, over all its ads.
+class Allocator:
+    """Divides a campaign's traffic among its ads. Built once for each refresh of the counts.
 
     `priors` are the ads' own, as `shapes_of` gives them, and override the campaign's. `holds` are
     by an ad's index. Only `adaptive` heeds `timing`, whose suspects get `SUSPECT_SHARE` at most.
@@ -153,7 +153,7 @@ class Odds:
         """Whether every eligible ad has the same probability."""
         return not self._held if held_out else self._rules.policy == "uniform" and not self._caps
 
-    def with_draws(self, alpha: FloatArray, beta: FloatArray) -> "Odds":
+    def with_draws(self, alpha: FloatArray, beta: FloatArray) -> "Allocator":
         """Return the same rules with other `drawn_shapes`, such as those of one context."""
         other = copy.copy(self)
         other._contest, other._grid = Draws(alpha, beta), None

@@ -6,36 +6,36 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from consumer.campaigns import POLICIES, Prior, Rules
-from consumer.policies import Odds
-from consumer.policies.odds import every_ad, shapes_of
+from consumer.policies import Allocator
+from consumer.policies.allocator import every_ad, shapes_of
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
-def odds(counts, priors=None, **rules):
+def allocator(counts, priors=None, **rules):
     impressions, clicks = np.array(counts, dtype=float).reshape(-1, 2).T
-    return Odds(Rules(**rules), impressions, clicks, shapes_of(priors) if priors else None)
+    return Allocator(Rules(**rules), impressions, clicks, shapes_of(priors) if priors else None)
 
 
 def everyone(counts, priors=None, **rules):
-    return odds(counts, priors, **rules).among(np.arange(len(counts)))
+    return allocator(counts, priors, **rules).among(np.arange(len(counts)))
 
 
 def test_thompson_is_the_textbook():
-    belief = odds([(8, 8), (100, 50), (0, 0)])
+    belief = allocator([(8, 8), (100, 50), (0, 0)])
     assert (belief.alpha.tolist(), belief.beta.tolist()) == ([9, 51, 1], [1, 51, 1])
     assert everyone([(0, 0), (1e6, 2e4)]) == pytest.approx([0.98, 0.02], abs=1e-4)
 
 
 @pytest.mark.parametrize("policy", ["thompson", "adaptive"])
 def test_an_ads_prior_beats_the_campaigns_which_beats_the_policys(policy):
-    belief = odds([(10, 1), (10, 1)], [None, Prior(5, 7)], policy=policy, prior=Prior(2, 98))
+    belief = allocator([(10, 1), (10, 1)], [None, Prior(5, 7)], policy=policy, prior=Prior(2, 98))
     assert (belief.alpha.tolist(), belief.beta.tolist()) == ([3, 6], [107, 16])
 
 
 def test_a_narrowed_request_is_a_new_contest():
     # The first ad wins whenever the wide one would have beaten the narrow one by luck.
-    belief = odds([(1e6, 9e5), (0, 0), (1e6, 5e5)])
+    belief = allocator([(1e6, 9e5), (0, 0), (1e6, 5e5)])
     assert belief.among(np.array([0, 1, 2])) == pytest.approx([0.9, 0.1, 0], abs=1e-3)
     assert belief.among(np.array([2, 1])) == pytest.approx([0.5, 0.5], abs=1e-3)
 
@@ -44,7 +44,7 @@ def test_a_narrowed_request_is_a_new_contest():
 @pytest.mark.parametrize("prior", [None, Prior(2, 98)])
 def test_an_ad_never_seen_is_like_one_with_no_counts(policy, prior):
     known = [(5000, 100), (300, 9)]
-    chances = odds(known, policy=policy, prior=prior).among(np.array([0, 1, -1, -1]))
+    chances = allocator(known, policy=policy, prior=prior).among(np.array([0, 1, -1, -1]))
     listed = everyone([*known, (0, 0), (0, 0)], policy=policy, prior=prior)
     assert chances == pytest.approx(listed)
 
@@ -58,7 +58,7 @@ def test_ucb_counts_the_rounds_of_ads_that_are_not_eligible():
     for others, winner in [(0, 0), (1e9, 1)]:
         bonus = math.sqrt(1.5 * math.log(others + 501))
         assert np.argmax([0.3 + bonus / 20, 0.1 + bonus / 10]) == winner
-        belief = odds([(400, 120), (100, 10), (others, 0)], policy="ucb")
+        belief = allocator([(400, 120), (100, 10), (others, 0)], policy="ucb")
         assert belief.among(np.array([0, 1]))[winner] == 1
 
 
@@ -94,7 +94,7 @@ def test_only_an_ads_own_prior_proves_it():
 
 
 def test_the_cap_waits_for_a_proven_ad_to_be_eligible():
-    belief = odds([(10_000, 200), (0, 0), (0, 0)], unproven_cap=0.1)
+    belief = allocator([(10_000, 200), (0, 0), (0, 0)], unproven_cap=0.1)
     assert belief.among(np.array([1, 2])) == pytest.approx([0.5, 0.5])
 
 
@@ -113,7 +113,7 @@ priors = st.none() | st.builds(Prior, *[st.floats(-2, 12).map(lambda x: 10**x)] 
 )
 def test_any_campaign_gives_a_distribution(ads, policy, prior, floor, cap, data):
     counts, own = [ad[0] for ad in ads], [ad[1] for ad in ads]
-    belief = odds(counts, own, policy=policy, prior=prior, floor=floor, unproven_cap=cap)
+    belief = allocator(counts, own, policy=policy, prior=prior, floor=floor, unproven_cap=cap)
     eligible = data.draw(st.lists(st.integers(-1, len(ads) - 1), min_size=1, unique=True))
     chances = belief.among(np.array(eligible))
     assert chances.sum() == pytest.approx(1)
@@ -140,7 +140,7 @@ def test_each_of_many_runs_gets_what_it_would_alone(policy, rules):
     impressions[0, 0], impressions[0, 1] = 0, 5000
     clicks = rng.binomial(impressions.astype(int), rng.uniform(0.01, 0.05, (8, 5, 1))) * 1.0
     for own in (None, shapes_of([None, Prior(30, 900), None, None, Prior(1, 9), None])):
-        together = Odds(rules, impressions, clicks, own).shares(every_ad(clicks.shape))
+        together = Allocator(rules, impressions, clicks, own).shares(every_ad(clicks.shape))
         for run in np.ndindex(8, 5):
-            alone = Odds(rules, impressions[run], clicks[run], own).shares(np.arange(6))
+            alone = Allocator(rules, impressions[run], clicks[run], own).shares(np.arange(6))
             assert together[run] == pytest.approx(alone, abs=2e-3)
