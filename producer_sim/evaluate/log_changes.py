@@ -67,7 +67,7 @@ def disfavour(evidence: Evidence) -> FloatArray:
     """Return by pair how far the logger had turned from the ad before the log first shows it.
 
     It is 0 down to half an even share, and then grows about as the z-score of so small a chance.
-    It is 0 for all the ads of a campaign that opens with no favourite.
+    It is 0 for all the ads of a campaign that opens with no favourite, or whose split is fixed.
     """
     firsts, _ = _edge_rows(evidence)
     share = np.minimum(_seen_share(evidence, firsts), evidence.propensity[firsts[:, 0]])
@@ -76,7 +76,9 @@ def disfavour(evidence: Evidence) -> FloatArray:
     campaign = evidence.campaign[opening]
     favoured = evidence.propensity[opening] * evidence.ad_counts[campaign] > _FAVOURITE_SHARES
     has_favourite = np.bincount(campaign, favoured) > 0
-    return np.asarray((np.sqrt(1 + 2 * shortfall) - 1) * has_favourite[evidence.owner])
+    moved = evidence.propensity != evidence.propensity[firsts[evidence.pair, 0]]
+    has_learned = has_favourite & (np.bincount(evidence.campaign, moved) > 0)
+    return np.asarray((np.sqrt(1 + 2 * shortfall) - 1) * has_learned[evidence.owner])
 
 
 def by_period(evidence: Evidence, period: Indices, weights: FloatArray | None) -> FloatArray:

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.campaigns import Policy
-from consumer.errors import InputError
 from consumer.policies import FloatArray
 from consumer.policies.contest import Indices
 from producer_sim.evaluate.compare import Comparison, priced, unhurried
@@ -29,8 +28,6 @@ def on_totals(totals: Totals, wishes: Wishes, scenario: Scenario) -> Comparison:
     """Campaigns take turns, so the figures are for the average one."""
     names = [name for name, counts in totals.campaigns.items() if counts.impressions.any()]
     campaigns = [_shown(totals.campaigns[name]) for name in names]
-    if not campaigns:
-        raise InputError("no ad in the file has impressions, so there are no rates to simulate")
     ads_by_campaign = {name: counts.ads for name, counts in zip(names, campaigns, strict=True)}
     scenario = scenario.fitted(ads_by_campaign, "a file of totals")
     scenario.check_goal("a file of totals")

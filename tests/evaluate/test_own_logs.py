@@ -109,6 +109,14 @@ def test_the_output_says_when_a_log_starts_late():
     assert "avoided from the start" not in notes(0)
 
 
+def test_an_uneven_split_that_never_moves_says_nothing_of_the_ads():
+    rng = np.random.default_rng(0)
+    ad = (rng.random(4000) < 0.1).astype(int)
+    log = log_of(ad, rng.random(4000) < 0.02, np.where(ad, 0.1, 0.9))
+    result = evaluate_log(log, policies=["uniform"], runs=5, delay=DELAY)
+    assert "avoided from the start" not in " ".join(log_report(result).method)
+
+
 def test_one_click_at_a_tiny_propensity_moves_no_estimate():
     ad, clicked, propensity = (column[0].copy() for column in selections("thompson", 0))
     before = estimates([ad, clicked, propensity], 0)
