@@ -5,6 +5,7 @@ ADLEVER_API_TOKEN if it has one. Conversions must be on. These events count like
 use it on a trial such as `adlever-sim demo --keep`.
 """
 
+import argparse
 import json
 import os
 import random
@@ -70,7 +71,9 @@ def main(address: str, visitors: int) -> None:
 
 if __name__ == "__main__":
     address = os.environ.get("ADLEVER_API", "127.0.0.1:8108")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("visitors", nargs="?", type=int, default=10_000)
     try:
-        main(address, int(sys.argv[1]) if len(sys.argv) > 1 else 10_000)
+        main(address, parser.parse_args().visitors)
     except OSError as error:
         sys.exit(f"error: no answer from ADLEVER_API, {address}: {error}")
