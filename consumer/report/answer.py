@@ -12,7 +12,8 @@ from consumer.report.checks import Upset
 from consumer.report.findings import Findings
 from consumer.report.series import DAY_S, WEEK_S
 from consumer.report.verdict import TOLERATED_LOSS
-from consumer.report.words import amount, chance, counted, percent, quoted
+from consumer.report.words import amount, chance, percent, quoted
+from consumer.terminal import counted
 
 FEWEST_REWARDS = 30
 _MUCH_PENDING = 0.25

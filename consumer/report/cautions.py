@@ -7,7 +7,8 @@ import numpy as np
 from consumer.report import words
 from consumer.report.findings import Findings
 from consumer.report.series import DAY_S, WEEK_S
-from consumer.report.words import counted, listed, quoted
+from consumer.report.words import listed, quoted
+from consumer.terminal import counted
 from consumer.views.goal_notes import notes_on_evidence
 
 NOTABLE_PENDING = 0.02

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from consumer.campaigns import Goal
 from consumer.report.content import Figure, number
+from consumer.terminal import counted
 
 PER_IMPRESSIONS = 1000
 """Value is given for so many impressions."""
@@ -35,10 +36,6 @@ def listed(names: Sequence[str]) -> str:
 
 def joined(parts: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (round(count) != 1)}"
 
 
 def amount(earnings: float, goal: Goal) -> str:

@@ -1,5 +1,6 @@
 """Tells matrix, log and totals files apart, and reads each as people save it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from consumer.errors import InputError
@@ -29,6 +30,7 @@ def read(path: Path, options: ReadOptions) -> Matrix | Log | Totals:
             raise InputError(f"{flags} goes with a log, not with --kind {kind}")
         if kind == "matrix":
             return matrix.read_matrix(table)
+        table = replace(table, options=replace(options, kind=kind))
         return (read_totals if kind == "totals" else read_log)(with_joined_ad(table))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from consumer import limits
 from consumer.errors import InputError
+from consumer.terminal import counted
 from producer_sim.readers import cells
 from producer_sim.readers.cell_sql import BLANKS
 from producer_sim.readers.columns import Columns, Role, describe, key, named
@@ -73,12 +74,12 @@ class Catalogue:
 
     def describe(self, kind: str) -> str:
         every = [tally for ads in self._ads.values() for tally in ads.values()]
-        impressions = cells.counted(sum(tally[0] for tally in every), "impression")
-        clicks = cells.counted(sum(min(tally[:2]) for tally in every), "click")
+        impressions = counted(sum(tally[0] for tally in every), "impression")
+        clicks = counted(sum(min(tally[:2]) for tally in every), "click")
         if extra := sum(max(0, clicked - shown) for shown, clicked, _ in every):
-            self._table.notes.append(f"left out {cells.counted(extra, 'click')} with no impression")
+            self._table.notes.append(f"left out {counted(extra, 'click')} with no impression")
         spread = f" in {len(self._ads):,} campaigns" if len(self._ads) > 1 else ""
-        summary = f"{impressions} and {clicks} of {cells.counted(self._size, 'ad')}{spread}"
+        summary = f"{impressions} and {clicks} of {counted(self._size, 'ad')}{spread}"
         return self._table.describe(f"{kind}: {summary}; {describe(self._table, self._columns)}")
 
     def _name(self, row: Row | int, role: Role, cell: str) -> str:
@@ -106,7 +107,7 @@ def with_joined_ad(table: Table) -> Table:
 
     # A blank cell keeps its place only where two ads would otherwise have the same name.
     ads = table.distinct(parts)
-    blank = "-" * (len({joined(ad, "-") for ad in ads}) > len({joined(ad, "") for ad in ads}))
+    blank = max(["", "-"], key=lambda blank: len({joined(ad, blank) for ad in ads}))
     filled = [f"CASE WHEN trim(c{i}) NOT IN ({BLANKS}) THEN trim(c{i}) END" for i in parts]
     texts = ", ".join(f"coalesce({cell}, nullif('{blank}', ''))" for cell in filled)
     sql = f"if(concat({', '.join(filled)}) = '', '', concat_ws('{cells.JOINT}', {texts}))"
@@ -142,7 +143,7 @@ def check_guess(table: Table, columns: Columns, rows: list[list[str]] | None = N
                 chosen, most = parts, (len(with_ad), len(ads))
     if others := [table.header[column] for column in chosen if column != ad]:
         flags = " ".join(f"--ad-column {table.header[column]!r}" for column in chosen)
-        hint = f"give {flags} to read them as {cells.counted(most[1], 'ad')}"
+        hint = f"give {flags} to read them as {counted(most[1], 'ad')}"
         if not any(cells.is_blank(row[ad]) for row in rows):
             hint += f", or only --ad-column {table.header[ad]!r} to add them up"
         problem = f"{table.title(ad)} does not tell apart rows that differ in"

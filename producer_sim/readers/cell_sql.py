@@ -11,7 +11,7 @@ ID_LENGTH = limits.ID_LENGTH - 64
 
 _SPACES = literal(" \t\n\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}")
 BLANKS = ", ".join(map(literal, sorted(cells.BLANKS)))
-_MISSING = ", ".join(map(literal, sorted(cells.BLANKS | cells.NULLS)))
+MISSING = ", ".join(map(literal, sorted(cells.BLANKS | cells.NULLS)))
 BLANK_CLICK = -1
 _HAS_MARK = "contains(id, '+') OR contains(id, '.') OR contains(id, ',')"
 _IS_ROUNDED = f"({_HAS_MARK}) AND regexp_full_match(id, '{cells.ROUNDED_NUMBER}')"
@@ -29,7 +29,7 @@ CHECKS: list[tuple[Role, str, str]] = [
     ("ad", f"ad IN ({BLANKS})", "is no name"),
     ("click", "click IS NULL", cells.NOT_A_FLAG),
     ("impressions", "impressions != 1", "is not 1, as in a log (totals take --kind totals)"),
-    ("id", f"id IN ({_MISSING})", "is no id (a log needs none: --id-column none)"),
+    ("id", f"id IN ({MISSING})", "is no id (a log needs none: --id-column none)"),
     ("id", f"strlen(id) > {ID_LENGTH}", f"is over the limit of {ID_LENGTH} bytes in an id"),
     ("id", _IS_ROUNDED, "is an id that a spreadsheet has rounded (give --id-column none)"),
     ("time", "ts_ms IS NULL", "is not a time as {spelling} spells it (see --time-format)"),
@@ -41,7 +41,7 @@ CHECKS: list[tuple[Role, str, str]] = [
 def value(role: Role, cell: str, click_value: str | None) -> str:
     """Return SQL that parses a cell. The usual spelling goes first, so others cost it nothing."""
     trimmed = f"trim({cell}, {_SPACES})"
-    missing = f"coalesce({trimmed}, '') IN ({_MISSING})"
+    missing = f"coalesce({trimmed}, '') IN ({MISSING})"
     number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
     if role == "click" and click_value:
         given = literal(click_value.strip())
@@ -73,7 +73,7 @@ def amount(cell: str, mark: str) -> str:
     groups = rf"[1-9]\d{{0,2}}(({_GAP}|[{other}])\d{{2,3}})*({_GAP}|[{other}])\d{{3}}"
     pattern = rf"(\d*|{groups})([{mark}]\d*)?([Ee][-+]?\d+)?"
     digits = f"replace(regexp_replace({bare}, {literal(f'{_GAP}|[{other}]')}, '', 'g'), ',', '.')"
-    return f"""CASE WHEN coalesce({cell}, '0') = '0' OR trim({cell}, {_SPACES}) IN ({_MISSING})
+    return f"""CASE WHEN coalesce({cell}, '0') = '0' OR trim({cell}, {_SPACES}) IN ({MISSING})
             OR {bare} = '-' THEN 0
         WHEN regexp_full_match({bare}, {literal(pattern)})
         THEN try_cast(try_cast({digits} AS DOUBLE) * {UNITS} AS BIGINT) END"""

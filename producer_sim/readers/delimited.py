@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from consumer.errors import InputError
+from consumer.terminal import counted
 from producer_sim.readers import cells, columns
 from producer_sim.readers.database import Scratch, literal
 from producer_sim.readers.options import ReadOptions
@@ -54,7 +55,7 @@ def open_csv(path: Path, name: str, form: str, options: ReadOptions, scratch: Sc
         options=options,
         scratch=scratch,
         has_header=at is not None,
-        notes=[f"skipped {cells.counted(at, 'row')} above the header"] if at else [],
+        notes=[f"skipped {counted(at, 'row')} above the header"] if at else [],
     )
 
 

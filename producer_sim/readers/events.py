@@ -4,9 +4,10 @@ import json
 
 from consumer.campaigns import DEFAULT_CAMPAIGN
 from consumer.errors import InputError
+from consumer.terminal import counted
 from producer_sim.readers import cells
-from producer_sim.readers.cell_sql import BLANK_CLICK, CHECKS, amount, value
-from producer_sim.readers.columns import CLICK_TIMES, Columns, Role, key
+from producer_sim.readers.cell_sql import BLANK_CLICK, CHECKS, MISSING, amount, value
+from producer_sim.readers.columns import Columns, Role
 from producer_sim.readers.database import literal
 from producer_sim.readers.table import Table
 from producer_sim.readers.times import time_columns, with_times
@@ -59,9 +60,13 @@ class Events:
             self._mark = options.decimal_mark or self._decimal_mark()
             values["value"] = amount(f"c{self.columns['value']}", self._mark)
         values.setdefault("campaign", literal(DEFAULT_CAMPAIGN))
+        checked = set(self.columns)
+        if clicked and checked >= {"id", "ad", "click"}:
+            # The row of a click may leave the ad to the row of its view.
+            ad, click = values["ad"], values["click"]
+            values["ad"] = f"if({click} = 1 AND {ad} IN ({MISSING}), '', {ad})"
+            checked.remove("ad")
         parsed = ", ".join(f"{sql} AS {role}" for role, sql in values.items())
-        # The row of a click may leave the ad to the row of its view.
-        checked = self.columns.keys() - ({"ad"} if clicked and "id" in self.columns else set())
         faults = " ".join(
             f"WHEN coalesce({fails}, true) THEN {index}"
             for index, (role, fails, _) in enumerate(CHECKS)
@@ -102,7 +107,7 @@ class Events:
                 AND regexp_full_match(ad, {literal(cells.TOTAL)})
                 AND NOT EXISTS (FROM {self.name} WHERE ad = last.ad AND n < {last})""")[0][0]
         if totals:
-            table.notes.append(f"left out {cells.counted(totals, 'row')} of totals")
+            table.notes.append(f"left out {counted(totals, 'row')} of totals")
 
     def _is_total(self, row: list[str], clicks_above: int | None) -> bool:
         """A total has the sum of the clicks above it, or a label and no ad of its own."""
@@ -120,11 +125,14 @@ class Events:
         [(blank, zeros, ones)] = self.scratch.query(f"""
             SELECT min(n) FILTER (click = {BLANK_CLICK}), count_if(click = 0), count_if(click = 1)
             FROM {self.name}""")
-        table, title = self.table, self.table.title(self.columns["click"])
+        table, column = self.table, self.columns["click"]
         if (given := table.options.click_value) and not ones:
-            raise InputError(f"{table.name} has no --click-value {given!r} in column {title}")
-        if key(title) in CLICK_TIMES.split() and self.name == "log" and blank is None and not zeros:
-            raise InputError(f"{table.name} has only clicks; give it as --clicks, beside their log")
+            problem = f"has no --click-value {given!r} in column {table.title(column)}"
+            raise InputError(f"{table.name} {problem}")
+        is_worded = cells.flag(table.sampled(column)[0]) is None
+        if is_worded and self.name == "log" and blank is None and not zeros:
+            hint = "give it as --clicks, beside their log, or empty the cells that mean no click"
+            raise InputError(f"{table.name} has only clicks; {hint}")
         if blank is not None:
             if zeros or not ones:
                 raise self._fault(blank, "click", cells.NOT_A_FLAG)

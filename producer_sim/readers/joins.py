@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from consumer.errors import InputError
+from consumer.terminal import counted
 from producer_sim.readers.cell_sql import MOST_UNITS
-from producer_sim.readers.cells import counted
 from producer_sim.readers.columns import CLICK_TIMES, describe, key, matching, settle
 from producer_sim.readers.events import Events
 from producer_sim.readers.formats import open_table
@@ -21,7 +21,7 @@ _MANY_REPEATS = 4  # More than a retry or a click's own row would explain.
 def without_repeats(log: Events) -> str:
     """Keep the first row of each id, as clicked if any of its rows is. Return the table's name."""
     extra, disputed, paired = _find_repeats(log) if "id" in log.columns else (0, 0, 0)
-    if "click" in log.columns and not paired and not log.table.options.id_column:
+    if "click" in log.columns and not paired and log.table.options.id_column != "none":
         _refuse_click_rows(log)
     if not extra:
         return "log"
@@ -41,7 +41,7 @@ def without_repeats(log: Events) -> str:
 
 
 def _find_repeats(log: Events) -> tuple[int, ...]:
-    """An id's value is the sum of its rows' different values: a copy is no second order."""
+    """Count the extra rows and the ids with several ads, and tell if any click has a view."""
     click = "click" if "click" in log.columns else "0"
     value = "nullif(value, 0)" if "value" in log.columns else "NULL::BIGINT"
     # A clicked row may bear the time of its click.
@@ -55,6 +55,7 @@ def _find_repeats(log: Events) -> tuple[int, ...]:
         SELECT id, n, {click} AS click, {value} AS value, {shown_ms} AS shown_ms,
             CASE WHEN ad != '' THEN hash(nfc_normalize(campaign), nfc_normalize(ad)) END AS pair
         FROM log SEMI JOIN hashes ON hash(id) = h""")
+    # An id's value is the sum of its rows' different values: a copy is no second order.
     log.scratch.query(f"""
         CREATE TABLE repeats AS
         SELECT id, arg_min(n, {rank}) AS first, count(*) - 1 AS extra, max(click) AS merged_click,
@@ -70,7 +71,8 @@ def _refuse_click_rows(log: Events) -> None:
     table, column = log.table, log.columns["click"]
     texts = [table.header[column], *table.sampled(column)] if table.options.click_value else []
     events = (table.sampled(i) for i in matching(table.header, ["event", "eventtype", "eventname"]))
-    if any(map(_EVENT.search, texts)) or any("click" in map(key, each) for each in events):
+    names = [table.options.click_value or "", *(cell for each in events for cell in each)]
+    if any(map(_EVENT.search, texts)) or "click" in map(key, names):
         raise InputError(
             f"{table.name} may have a row for a view and another for its click; name what "
             "they share with --id-column, or give --id-column none if each row is an impression"

@@ -15,8 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumer.ledger.orders import format_value
+from consumer.terminal import counted
 from producer_sim.readers.ads import Catalogue, check_guess
-from producer_sim.readers.cells import counted, feature_value
+from producer_sim.readers.cells import feature_value
 from producer_sim.readers.columns import Role, feature_columns, settle
 from producer_sim.readers.contents import Chunk, Log, Values
 from producer_sim.readers.events import Events

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from consumer import limits
 from consumer.errors import InputError
+from consumer.terminal import counted
 from producer_sim.readers import cells
 from producer_sim.readers.columns import key
 from producer_sim.readers.contents import Matrix
@@ -35,10 +36,10 @@ def looks_like_one(table: Table, ad_column: int | None) -> bool:
 def read_matrix(table: Table) -> Matrix:
     columns = _ad_columns(table)
     if not 2 <= len(columns) <= limits.ADS_PER_CAMPAIGN:
-        found = f"{table.name} has {cells.counted(len(columns), 'column')} of 0s and 1s"
+        found = f"{table.name} has {counted(len(columns), 'column')} of 0s and 1s"
         raise InputError(f"{found}, and a matrix has from 2 to {limits.ADS_PER_CAMPAIGN:,}")
     ads, clicks = _names(table, columns), _clicks(table, columns)
-    size = f"{cells.counted(len(clicks), 'visitor')} by {cells.counted(len(ads), 'ad')}"
+    size = f"{counted(len(clicks), 'visitor')} by {counted(len(ads), 'ad')}"
     return Matrix(table.describe(f"a matrix of {size}"), ads, clicks)
 
 

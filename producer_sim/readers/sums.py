@@ -1,5 +1,6 @@
 """Finds the rows of a report that are the sums of other rows, whatever they are called."""
 
+import bisect
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -7,7 +8,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from producer_sim.readers import cells
-from producer_sim.readers.table import Row
+from producer_sim.readers.columns import Columns
+from producer_sim.readers.table import Row, Table
 
 
 class Line(NamedTuple):
@@ -19,27 +21,48 @@ class Line(NamedTuple):
 
 
 _ALL = {"all", "all ads", "overall", "alle", "todos", "todas", "tous", "toutes", "tutti", "все"}
-_SERIAL = re.compile(r"\d+|(?<![^\W_])[A-Za-z]$")  # As in "Banner 2" or "Variant B".
+_SERIAL = re.compile(r"\d\d?(?!\d)|(?<![^\W_])[A-Za-z]$")  # As in "Banner 2" or "Variant B".
+_TWO_LEVELS = "is under several sums, which may be the ads; give each level a column of its own"
 _View = list[tuple[Hashable, str]]
 """For each line: the group within which it could be a sum, and the label that would say so."""
 
 
-def without_sums(lines: list[Line], breakdowns: Sequence[int]) -> list[Line]:
+def without_sums(table: Table, columns: Columns, lines: list[Line]) -> list[Line]:
     """Find sums by their places and by their labels, and take the reading that leaves the least."""
-    readings = [lines]
-    # A grand total may stand at either end, whether the other sums lead their parts or follow.
-    bodies = [(lines[1:], lines[:1]), (lines[:-1], lines[-1:])]
-    bodies += [(lines, []), (_above_footer(lines), [])]
-    for (rows, grand), depth, step in itertools.product(bodies, (1, 2, 3), (1, -1)):
-        parts = _leaves(rows[::step], depth)[::step]
-        is_whole = not grand or _total(grand) == _total(parts)
-        if is_whole and _beyond_chance(parts, (len(rows) - len(parts)) / depth):
-            readings.append(parts)
-    kept = min((_without_labelled(reading, breakdowns) for reading in readings), key=_total)
+    breakdowns = [i for i in range(len(table.header)) if i not in columns.values()]
+    kept = min((_without_labelled(each, breakdowns) for each in _outlines(lines)), key=_total)
+    ads, numbers = {line.ad for line in kept}, {line.row[0] for line in kept}
+    lost = [x for x in lines if x.ad and x.ad not in ads and not cells.says_total(x.ad)]
     # One row can equal a sum by chance, so it stays if it is named like the other ads.
-    lost = {_SERIAL.sub("#", ad) for ad in {x.ad for x in lines} - {x.ad for x in kept}}
-    is_alike = any(_SERIAL.sub("#", line.ad) in lost for line in kept)
-    return lines if is_alike and len(kept) == len(lines) - 1 else kept
+    if len(lost) == 1 and _SERIAL.sub("#", lost[0].ad) in {_SERIAL.sub("#", ad) for ad in ads}:
+        table.notes.append(f"kept {cells.quoted(lost[0].ad)} as an ad, though it looks like a sum")
+        return [line for line in lines if line.row[0] in numbers or line is lost[0]]
+    _refuse_two_levels(table, columns, kept, lost)
+    return kept
+
+
+def _refuse_two_levels(table: Table, columns: Columns, parts: list[Line], sums: list[Line]) -> None:
+    """Under sums with names of their own, rows that recur may be devices or days, and not ads."""
+    uses, first_under = Counter(line.ad for line in sums), dict[Hashable, int]()
+    headings = [line.row[0] for line in sums if uses[line.ad] == 1]
+    for line in parts if headings else []:
+        words = [cell for cell in line.row[1] if not re.search(r"\d", cell)]
+        heading = bisect.bisect(headings, line.row[0])
+        if first_under.setdefault((line.campaign, line.ad, *words), heading) != heading:
+            raise table.fault(line.row, columns["ad"], _TWO_LEVELS)
+
+
+def _outlines(lines: list[Line]) -> Iterator[list[Line]]:
+    """Yield all the lines, and then the ads of each outline that they can be read as."""
+    yield lines
+    # A grand total may stand at either end, whether the other sums lead their parts or follow.
+    splits = [(lines[1:], lines[:1]), (lines[:-1], lines[-1:]), (lines, [])]
+    for body, grand_total in [*splits, (_above_footer(lines), [])]:
+        for depth, direction in itertools.product((1, 2, 3), (1, -1)):
+            parts = _leaves(body[::direction], depth)[::direction]
+            is_whole = not grand_total or _total(grand_total) == _total(parts)
+            if is_whole and _beyond_chance(parts, (len(body) - len(parts)) / depth):
+                yield parts
 
 
 def _beyond_chance(parts: list[Line], sums_per_level: float) -> bool:

@@ -7,7 +7,8 @@ from functools import cached_property
 
 from consumer import limits
 from consumer.errors import InputError
-from producer_sim.readers.cells import all_blank, counted, quoted, says_total
+from consumer.terminal import counted
+from producer_sim.readers.cells import all_blank, quoted, says_total
 from producer_sim.readers.database import Scratch
 from producer_sim.readers.options import ReadOptions
 
@@ -58,10 +59,14 @@ class Table:
 
     def distinct(self, columns: list[int]) -> list[list[str]]:
         """Return the whole file's different rows, with only these columns filled. Skip totals."""
-        query = f"SELECT DISTINCT {self.only(columns)} FROM {self.sql} LIMIT {limits.TALLIES}"
-        with self.scratch.reading(self.name, self.rows()):
-            rows = map(list, self.scratch.query(query))
-        return [row for row in rows if self.is_filled(row, columns) and not says_total(row[0])]
+        if self.options.kind == "totals":
+            rows = [[c * (i in columns) for i, c in enumerate(row)] for _, row in self.rows()]
+        else:
+            query = f"SELECT DISTINCT {self.only(columns)} FROM {self.sql} LIMIT {limits.TALLIES}"
+            with self.scratch.reading(self.name, self.rows()):
+                rows = list(map(list, self.scratch.query(query)))
+        filled = (row for row in rows if self.is_filled(row, columns))
+        return [row for row in filled if not (says_total(row[0]) and all_blank(row[1:]))]
 
     @property
     def numbered_sql(self) -> str:

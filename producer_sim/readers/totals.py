@@ -23,15 +23,16 @@ def read_totals(table: Table) -> Totals:
     columns = settle(table, needed=["ad", "impressions", "click"], optional=["campaign"])
     rows = _with_figures(table, columns)
     ad, keep = columns["ad"], table.options.keep_sums
+    names = [row[ad] for _, row in rows]
     # Averages need not be whole, so what is plainly no ad goes before any count is read.
-    averages = [row for row in rows[1:][-2:] if not keep and key(row[1][ad]) in _AVERAGE]
+    closing = [row for row in rows[1:][-2:] if names.count(row[1][ad]) == 1]
+    averages = [row for row in closing if not keep and key(row[1][ad]) in _AVERAGE]
     labelled = {n for n, row in rows if cells.is_blank(row[ad]) and cells.is_labelled_total(row)}
     lines = _lines(table, columns, [r for r in rows if r[0] not in labelled and r not in averages])
-    if not keep:
-        lines = without_sums(lines, sorted(set(range(len(table.header))) - set(columns.values())))
+    lines = lines if keep else without_sums(table, columns, lines)
     table.left_out({row[0] for row in rows} - {line.row[0] for line in lines}, "of totals")
-    lost = {row[ad].strip() for _, row in rows} - {line.ad for line in lines} - cells.BLANKS
-    if doubtful := sorted(name for name in lost if " " in name or not cells.says_total(name)):
+    lost = sorted(set(map(str.strip, names)) - {line.ad for line in lines} - cells.BLANKS)
+    if doubtful := [x for x in lost if not cells.says_total(x)] or [x for x in lost if " " in x]:
         table.notes.append(f"if {cells.quoted(doubtful[0])} is an ad, give --keep-sums")
     check_guess(table, columns, [line.row[1] for line in lines])
     catalogue = Catalogue(table, columns)

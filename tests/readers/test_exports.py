@@ -200,6 +200,44 @@ def test_a_pivot_tables_outline_leaves_its_ads(load):
     assert list(by_ad(totals)) == ["A", "B", "C", "D"]
 
 
+@pytest.mark.parametrize("parts", [("phone", "tv"), ("2024-01-01", "2024-01-02")])
+def test_an_outline_whose_rows_recur_is_a_question(refusal, parts):
+    rows = "Hats,120,8\n{0},70,7\n{1},50,1\nTies,120,6\n{0},30,2\n{1},90,4\nTotal,240,14\n"
+    said = refusal(f"ad,impressions,clicks\n{rows.format(*parts)}")
+    assert f"line 6, column 'ad': {parts[0]!r} is under several sums" in said
+
+
+@pytest.mark.parametrize("label", ["2", "916", "238410000000512"])
+def test_a_sum_among_ads_ids_may_have_a_number_for_its_label(load, label):
+    ads = {"238410000001001": (70, 7), "238410000001002": (50, 1)}
+    rows = "".join(f"{ad},{shown},{clicks}\n" for ad, (shown, clicks) in ads.items())
+    assert by_ad(load(f"ad id,impressions,clicks\n{rows}{label},120,8\n")) == ads
+
+
+def test_an_ad_that_equals_a_sum_is_named_beside_a_total(load):
+    text = "ad,impressions,clicks\nBanner 1,70,7\nBanner 2,50,1\n{},120,8\nGrand Total,240,16\n"
+    assert "if 'Video' is an ad" in load(text.format("Video")).description
+    totals = load(text.format("Banner 3"))
+    assert list(by_ad(totals)) == ["Banner 1", "Banner 2", "Banner 3"]
+    assert "kept 'Banner 3' as an ad" in totals.description
+
+
+def test_an_ad_with_earlier_rows_is_no_closing_average(load):
+    text = "day,ad,impressions,clicks\n1,A,70,7\n1,AVG,50,1\n2,A,30,2\n2,AVG,90,4\n"
+    assert by_ad(load(text)) == {"A": (100, 9), "AVG": (140, 5)}
+
+
+def test_totals_may_have_padding_round_their_cells(load):
+    text = 'campaign,ad,h,impressions,clicks\n,  "A, b",x,70,7, \n,  "B, c",y,50,1\n'
+    totals = load(text, ad_column="ad", more_ad_columns=("h",))
+    assert by_ad(totals) == {"A, b | x": (70, 7), "B, c | y": (50, 1)}
+
+
+def test_a_campaign_that_sounds_like_a_total_hides_no_doubt(refusal):
+    text = "campaign,ad,headline,click\nTotal - Care,A,Red,0\nTotal - Care,A,Tall,1\n"
+    assert "differ in 'headline'" in refusal(text)
+
+
 def test_a_sum_is_found_where_nothing_was_clicked(load):
     totals = load("ad,impressions,clicks\nA,700,0\nB,500,0\nRazem,1200,0\n")
     assert list(by_ad(totals)) == ["A", "B"]
@@ -264,6 +302,7 @@ def test_a_file_with_no_header_has_columns_by_number(load, refusal):
         ("ad,click\nA,1\nB,3000000000\nA,0\n", "line 3, column 'click'"),
         ("ad,click\nA,1\nB,12345678901234567890\nA,0\n", "line 3, column 'click'"),
         ("ad,impressions,clicks\nA,10,99999999999999999999999\n", "is not a whole count"),
+        ("ad,clicked\nA,00:00:00\nB,2024-01-31 15:05\n", "empty the cells that mean no click"),
         ("ad,click_time\nA,2024-01-31 15:04\nB,2024-01-31 15:05\n", "give it as --clicks"),
     ],
 )
@@ -285,6 +324,7 @@ def test_a_view_and_its_click_may_have_a_row_each(load, refusal):
     [
         ("visit,ad,what\n1,A,served\n1,A,click\n2,B,served\n", {"click_column": "what"}),
         ("id,visit,ad,what\n7,1,A,served\n8,1,A,click\n9,2,B,served\n", {"click_column": "what"}),
+        ("visit,ad,kind\n1,A,load\n1,A,click\n2,B,load\n", {"click_column": "kind"}),
         ("visit,ad,event,click\n1,A,served,0\n1,A,click,1\n2,B,served,0\n", {}),
     ],
 )
@@ -294,9 +334,16 @@ def test_the_row_of_a_click_is_no_second_impression(load, refusal, text, options
     assert by_ad(load(text, id_column="visit", **options)) == {"A": (1, 1), "B": (1, 0)}
 
 
-@pytest.mark.parametrize("ad", ["A", ""])
-def test_a_click_may_come_before_its_view(load, ad):
-    rows = f"1,{ad},click,900,\n2,B,view,200,0.75\n1,A,view,100,0.25\n0,,click,50,\n"
+def test_an_id_that_ties_no_click_to_a_view_is_a_question(load, refusal):
+    text = "event_id,event,ad\ne1,view,A\ne2,click,A\ne3,view,B\n"
+    options = {"click_column": "event", "click_value": "click"}
+    assert "name what they share" in refusal(text, id_column="event_id", **options)
+    assert by_ad(load(text, id_column="none", **options)) == {"A": (2, 1), "B": (1, 0)}
+
+
+@pytest.mark.parametrize(("ad", "no_ad"), [("A", ""), ("", ""), ("NULL", "NULL"), ("-", "\\N")])
+def test_a_click_may_come_before_its_view(load, ad, no_ad):
+    rows = f"1,{ad},click,900,\n2,B,view,200,0.75\n1,A,view,100,0.25\n0,{no_ad},click,50,\n"
     log = load(f"id,ad,event,ts,propensity\n{rows}", click_column="event", click_value="click")
     assert by_ad(log) == {"A": (1, 1), "B": (1, 0)}
     assert column(log, "ts_ms") == [100_000, 200_000]
