@@ -55,10 +55,10 @@ def _refuse_two_levels(table: Table, columns: Columns, parts: list[Line], sums: 
 def _outlines(lines: list[Line]) -> Iterator[list[Line]]:
     """Yield all the lines, and then the ads of each outline that they can be read as."""
     yield lines
-    # A grand total may stand at either end, whether the other sums lead their parts or follow.
-    splits = [(lines[1:], lines[:1]), (lines[:-1], lines[-1:]), (lines, [])]
-    for body, grand_total in [*splits, (_above_footer(lines), [])]:
-        for depth, direction in itertools.product((1, 2, 3), (1, -1)):
+    for rows in [lines] if (above := _above_footer(lines)) == lines else [lines, above]:
+        # A grand total may stand at either end, whether the other sums lead their parts or follow.
+        splits = (rows[1:], rows[:1]), (rows[:-1], rows[-1:]), (rows, [])
+        for (body, grand_total), depth, direction in itertools.product(splits, (1, 2, 3), (1, -1)):
             parts = _leaves(body[::direction], depth)[::direction]
             is_whole = not grand_total or _total(grand_total) == _total(parts)
             if is_whole and _beyond_chance(parts, (len(body) - len(parts)) / depth):

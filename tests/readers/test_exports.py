@@ -194,8 +194,9 @@ def test_each_campaigns_sum_may_have_a_name_of_its_own(load, rows):
     assert counts(load(f"campaign,ad,impressions,clicks\n{rows}")) == held
 
 
-def test_a_pivot_tables_outline_leaves_its_ads(load):
-    rows = "Hats,120,8\nA,70,7\nB,50,1\nTies,120,6\nC,30,2\nD,90,4\nGrand Total,240,14\n"
+@pytest.mark.parametrize("end", ["", "Total,720,42\n"])
+def test_a_pivot_tables_outline_leaves_its_ads(load, end):
+    rows = f"Hats,120,8\nA,70,7\nB,50,1\nTies,120,6\nC,30,2\nD,90,4\nGrand Total,240,14\n{end}"
     totals = load(f"Row Labels,Sum of Impressions,Sum of Clicks\n{rows}", ad_column="Row Labels")
     assert list(by_ad(totals)) == ["A", "B", "C", "D"]
 
