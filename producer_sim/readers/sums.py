@@ -57,7 +57,7 @@ def _outlines(lines: list[Line]) -> Iterator[list[Line]]:
     yield lines
     for rows in [lines] if (above := _above_footer(lines)) == lines else [lines, above]:
         # A grand total may stand at either end, whether the other sums lead their parts or follow.
-        splits = (rows[1:], rows[:1]), (rows[:-1], rows[-1:]), (rows, [])
+        splits = [(rows[1:], rows[:1]), (rows[:-1], rows[-1:]), (rows, [])]
         for (body, grand_total), depth, direction in itertools.product(splits, (1, 2, 3), (1, -1)):
             parts = _leaves(body[::direction], depth)[::direction]
             is_whole = not grand_total or _total(grand_total) == _total(parts)
