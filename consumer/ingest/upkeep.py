@@ -124,7 +124,7 @@ def _is_crowded(shard: Shard) -> bool:
 
 
 def _is_due(state: ShardState) -> bool:
-    if time.time() < state.pinned_until_s:
+    if state.is_pinned:
         return False
     entries = state.journal_end - state.journal_start
     return entries > _FOLD_ENTRIES or state.journal_lines > _FOLD_LINES

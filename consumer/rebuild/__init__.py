@@ -174,7 +174,7 @@ class Rebuild:
                 folding.adopt(self._shards[0], campaign, history, closed_ms, undated=undated)
             self._renew()
         for ledger in ledgers:
-            earlier.close(ledger, self._renew)
+            earlier.close(ledger, self._store.catalog, self._renew)
         counted = {name for shard in self._shards for name in shard.open_campaigns()}
         for campaign in sorted(counted | snapshot.campaigns.keys()):
             change = self._reconcile(campaign, snapshot, ledgers)

@@ -17,6 +17,7 @@ from consumer.rebuild.snapshot import Snapshot
 from consumer.records import Reset, place_of
 from consumer.settings import Settings
 from consumer.store import folding, purging
+from consumer.store.catalog import Catalog
 from consumer.store.events import shard_of
 from consumer.store.ledger import Ledger
 
@@ -71,11 +72,11 @@ class Earlier:
             # The campaign's features may have changed since, and no new cell is worth making.
             batch.contexts[at] = context if name + context in self._kept_names else b""
 
-    def close(self, ledger: Ledger, working: Callable[[], None]) -> None:
+    def close(self, ledger: Ledger, catalog: Catalog, working: Callable[[], None]) -> None:
         """Close the tallies that were set aside, with no counts. The shard must be folded."""
         shard = ledger.shard
         shard.close(_NOWHERE, 1)
-        purging.purge(shard, {_NOWHERE: 1}, math.inf, working)
+        purging.purge(shard, catalog, {_NOWHERE: 1}, math.inf, working)
         for campaign, resets in self._resets.items():
             for place, reset in enumerate(resets):
                 field = campaign.encode() + SET_ASIDE * (place + 1)

@@ -12,7 +12,10 @@ from numpy.typing import NDArray
 from consumer.ledger.rows import Integers
 from consumer.store import remembered
 from consumer.store.books import TALLIES_A_BOOK, slot_bytes, slots_in
+from consumer.store.catalog import Catalog
+from consumer.store.folding import fold
 from consumer.store.journal import NONCE
+from consumer.store.ledger import Ledger
 from consumer.store.remembered import Table
 from consumer.store.scripts import script
 from consumer.store.shard import Shard
@@ -24,6 +27,7 @@ _BUCKETS_A_CALL = 500
 
 def purge(
     shard: Shard,
+    catalog: Catalog,
     closed_by_ms: Mapping[str, int],
     window_s: float,
     working: Callable[[], None] = lambda: None,
@@ -34,14 +38,26 @@ def purge(
         return
     freed = np.zeros(_SLOTS, bool)
     freed[np.concatenate(list(slots.values()))] = True
-    # A slot passes from each table to the next, so in this order none is missed.
+    # A slot passes from each table to the next and into the journal, so this order misses none.
     if _may_be_in_join(shard, max(due.values()), window_s):
         _detach(shard, "join", freed, working)
     if shard.state().conversion_entries:
         _detach(shard, "clicked", freed, working)
         _detach(shard, "orders", freed, working)
-    for name, at_ms in due.items():
-        script("shard", "purge").run(shard.server, shard.keys, name, at_ms)
+    if _clear_journal(Ledger(shard), catalog, freed):
+        for name, at_ms in due.items():
+            script("shard", "purge").run(shard.server, shard.keys, name, at_ms)
+
+
+def _clear_journal(ledger: Ledger, catalog: Catalog, freed: NDArray[np.bool_]) -> bool:
+    """Fold it if it has lines of these slots. Return False if that must wait for a rebuild."""
+    ledger.read({})
+    if not freed[ledger.journal.slots()].any():
+        return True
+    if ledger.shard.state().is_pinned:
+        return False
+    fold(ledger, catalog)
+    return True
 
 
 def _closed_slots(shard: Shard, campaign: str, closed_by_ms: int) -> Integers:

@@ -66,7 +66,7 @@ def purge(store: Store, *, crowded: bool) -> None:
         if name in closed and record.resets and record.resets[0].final:
             final_ms[name] = record.resets[0].at_ms
     for shard in shards:
-        purging.purge(shard, final_ms, window_s)
+        purging.purge(shard, store.catalog, final_ms, window_s)
 
 
 def _finalised(record: Record, until_ms: float) -> Record:

@@ -1,5 +1,6 @@
 """One shard: a share of the join, its partial counts, and positions of its own."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -51,6 +52,10 @@ class ShardState(msgspec.Struct):
 
     def buckets_of(self, table: str) -> int:
         return int(getattr(self, "buckets" if table == "join" else f"{table}_buckets"))
+
+    @property
+    def is_pinned(self) -> bool:
+        return time.time() < self.pinned_until_s
 
     @property
     def conversion_entries(self) -> int:

@@ -43,9 +43,9 @@ def purge_and_go_round(counting, redis_server, monkeypatch, *, crowded):
 
 
 @pytest.mark.parametrize("context", [{}, {"device": "tv"}], ids=["ad", "cell"])
-@pytest.mark.parametrize("crowded", [False, True])
+@pytest.mark.parametrize(("crowded", "folded"), [(False, True), (True, True), (True, False)])
 def test_the_next_owner_of_a_slot_gets_nothing_of_the_last_one(
-    counting, redis_server, monkeypatch, context, crowded
+    counting, redis_server, monkeypatch, context, crowded, folded
 ):
     def show(name, **more):
         return [impression(f"{name}{n}", name, context=context, **more) for n in range(9)]
@@ -60,7 +60,8 @@ def test_the_next_owner_of_a_slot_gets_nothing_of_the_last_one(
     clicked(counting, *show("stays", campaign="other"))
     sell("gone", "beaten", T0 + 1)
     sell("gone", "copied")
-    counting.fold()
+    if folded:
+        counting.fold()
     resets.reset(counting.store, "home")
     purge_and_go_round(counting, redis_server, monkeypatch, crowded=crowded)
 
@@ -76,3 +77,14 @@ def test_the_next_owner_of_a_slot_gets_nothing_of_the_last_one(
         assert (counting.sales(), counting.counts()) == ({"heir": (9, 90_000)}, {"heir": (9, 9)})
         assert counting.sales("other") == {"stays": (9, 90_000)}
         counting.fold()
+
+
+def test_a_purge_waits_while_a_rebuild_holds_lines_of_its_slots(counting):
+    clicked(counting, *(impression(n, "gone") for n in range(30)))
+    resets.reset(counting.store, "home")
+    for until_s, left in (int(time.time()) + 60, 1), (0, 0):
+        for shard in counting.shards:
+            shard.note("pinned_until_s", until_s)
+        resets.purge(counting.store, crowded=True)
+        for shard in counting.shards:
+            assert (shard.closed_tallies(), bool(shard.state().journal_lines)) == (left, left)
