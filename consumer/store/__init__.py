@@ -2,7 +2,7 @@
 
 import time
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import msgspec
 
@@ -23,7 +23,16 @@ if TYPE_CHECKING:
 
 RECENT_HOLDS_S = 3600
 """A held ad that has not been selected for this long is no longer reported."""
-_SINCE = "conversions_since_s"
+_SINCE, _UNTIL = "conversions_since_s", "conversions_until_s"
+
+
+class Gap(NamedTuple):
+    """The last time in which conversions were off."""
+
+    start_s: int = 0
+    """0 if they had never been on."""
+    end_s: int = 0
+    """How far clicks were counted when they were turned on. 0 if they always were on."""
 
 
 class Store:
@@ -52,6 +61,8 @@ class Store:
         if expected and wanted.conversions_topic and not expected.conversions_topic:
             since_s = min(self.watermark_s("click"), int(time.time()))
             self.swap_meta(_SINCE, self.meta(_SINCE), str(since_s).encode())
+        if expected and expected.conversions_topic and not wanted.conversions_topic:
+            self.swap_meta(_UNTIL, self.meta(_UNTIL), str(int(time.time())).encode())
         old = msgspec.json.encode(expected) if expected else b""
         return self.swap_meta("layout", old, msgspec.json.encode(wanted))
 
@@ -91,9 +102,8 @@ class Store:
         layout = self.layout()
         return bool(layout.conversions_topic) if layout else self._wants_conversions
 
-    def conversions_since_s(self) -> int:
-        """How far clicks were counted when conversions were turned on. 0 if they always were."""
-        return int(self.meta(_SINCE) or 0)
+    def conversions_gap(self) -> Gap:
+        return Gap(int(self.meta(_UNTIL) or 0), int(self.meta(_SINCE) or 0))
 
     def watermark_s(self, kind: Literal["impression", "click", "conversion"]) -> int:
         """Every event of this kind that arrived before this time is counted. 0 if none is known."""

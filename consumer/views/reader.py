@@ -18,7 +18,7 @@ from consumer.ledger.orders import Orders
 from consumer.ledger.periods import widened
 from consumer.ledger.rows import Rows, concatenate
 from consumer.records import Exclusion, Record, is_same
-from consumer.store import Store
+from consumer.store import Gap, Store
 from consumer.store.books import TALLIES_A_BOOK, TallySet
 from consumer.store.format_1 import Format1Ledger, undated_weights
 from consumer.store.ledger import ChangedError, Ledger
@@ -59,7 +59,7 @@ class Reader:
         self._kept_rows: Kept[Dated] = Kept(lambda each: len(each.tally), _KEPT_ROWS)
         self._last_counts: dict[str, Counts] = {}
         self._sales, self._conversions_on, self._order_window_s = Sales(), False, math.inf
-        self._turned_on_s = 0
+        self._gap = Gap()
         self._watermarks_s: dict[str, tuple[int, float]] = {}
         """By kind of event: the last that was read, and when to read it again."""
 
@@ -158,7 +158,7 @@ class Reader:
             layout = self._store.layout()
             shards = self._store.shards(layout) if layout else []
             self._conversions_on = bool(layout and layout.conversions_topic)
-            self._turned_on_s = self._store.conversions_since_s() if self._conversions_on else 0
+            self._gap = self._store.conversions_gap() if self._conversions_on else Gap()
             self._window_s = layout.window_ms / 1000 if layout else math.inf
             self._order_window_s = (layout.conversion_window_ms / 1000 if layout else 0) or math.inf
             if shards != [ledger.shard for ledger in self._ledgers]:
@@ -200,8 +200,8 @@ class Reader:
     def _with_selling(self, name: str, lens: Lens, sets: _Sets, sums: Sums) -> Sums:
         # Undated counts are from before there were conversions.
         undated_s = (each.closed_ms // 1000 + 1 for _, each in sets if each.undated)
-        turned_on_s, now_s = max([self._turned_on_s, *undated_s]), sums.as_of_s
-        if not (since_s := selling_since_s(sums.orders, turned_on_s, self._window_s, now_s)):
+        gap, now_s = self._gap._replace(end_s=max([self._gap.end_s, *undated_s])), sums.as_of_s
+        if not (since_s := selling_since_s(sums.orders, gap, self._window_s, now_s)):
             return sums
         lens = lens._replace(exclusions=(*lens.exclusions, Exclusion(None, since_s)), half_life_s=0)
         add_up = partial(lens.add_up, now_s=now_s)
@@ -220,7 +220,7 @@ class Reader:
         def merged(names: list[bytes], rows: Rows) -> Dated:
             return lens.dated(names, rows, now_s, until_s)
 
-        since_s = orders_since_s(sold, self._turned_on_s, self._window_s, now_s)
+        since_s = orders_since_s(sold, self._gap, self._window_s, now_s)
         lens, until_s = lens._replace(orders_since_s=since_s), self._read_until_s("click", now_s)
         reduce_lacking(sets, [self._kept_rows.reducer(name, lens, merged), *others])
         parts = _recent(sets, partial(lens.dated, now_s=now_s)) + self._kept_rows.parts(name, sets)

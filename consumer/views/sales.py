@@ -9,6 +9,7 @@ import numpy as np
 from consumer.ledger import delays, orders, periods
 from consumer.ledger.orders import Orders
 from consumer.records import Exclusion, Record
+from consumer.store import Gap
 from consumer.store.books import TallySet
 from consumer.store.ledger import Ledger
 from consumer.views.kept import Kept, Shelf
@@ -19,29 +20,29 @@ _ORDERS = Shelf(lambda book: book.order_sizes, Ledger.order_segments)
 _UNREPAIRED = Lens((), 0, {}, None)
 
 
-def orders_since_s(found: Orders, turned_on_s: int, window_s: float, now_s: float) -> int:
-    """Return the start of the first period in which every click could earn orders, or 0 for all.
+def orders_since_s(found: Orders, gap: Gap, window_s: float, now_s: float) -> int:
+    """Return the start of the first period since which every click could earn orders, or 0 for all.
 
-    Orders that are much older than `turned_on_s` show that a rebuild or a replay has covered the
-    time before it.
+    Orders from well inside the gap show that a rebuild or a replay has covered it.
     """
-    if not turned_on_s:
+    inside_s = gap.end_s - 2 * window_s
+    if inside_s <= gap.start_s:
         return 0
-    earlier = found.where(found.start_s < turned_on_s).as_rows()
-    if (periods.ends_s(earlier) < turned_on_s - 2 * window_s).any():
+    in_gap = found.where((gap.start_s <= found.start_s) & (found.start_s < gap.end_s))
+    if (periods.ends_s(in_gap.as_rows()) < inside_s).any():
         return 0
-    return periods.widened(None, turned_on_s, int(now_s))[1]
+    return periods.widened(None, gap.end_s, int(now_s))[1]
 
 
-def selling_since_s(found: Orders, turned_on_s: int, window_s: float, now_s: float) -> int:
+def selling_since_s(found: Orders, gap: Gap, window_s: float, now_s: float) -> int:
     """Return the time from which impressions count in rates of orders, or 0 for all.
 
     A rebuild covers only as much of the earlier time as Kafka held, which the first order shows.
     """
-    if not (turned_on_s and found.length):
+    if not (gap.end_s and found.length):
         return 0
     first_s = int(found.start_s.min())
-    since_s = orders_since_s(found, turned_on_s, window_s, now_s)
+    since_s = orders_since_s(found, gap, window_s, now_s)
     return since_s or periods.widened(first_s, first_s, int(now_s))[0] or 0
 
 

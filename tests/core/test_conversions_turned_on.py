@@ -3,6 +3,7 @@
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from consumer.report.campaign import render
 from consumer.report.findings import read_findings
@@ -74,3 +75,24 @@ def test_orders_for_the_earlier_time_count_from_the_first_of_them(counting, home
     """As after a rebuild that Kafka held only the last days for."""
     sell(counting, "gem", 1000, 200, [40] * 50, int(4.5 * DAY_S))
     assert stored(counting.store)["adlever_conversion_rate", "home", "gem"] == pytest.approx(0.075)
+
+
+@pytest.mark.parametrize(
+    ("off_for_s", "refilled", "rate"), [(DAY_S, False, 0.1), (DAY_S, True, 0.2), (60, False, 0.2)]
+)
+def test_a_time_with_them_off_again_lowers_no_rate(
+    make_counting, monkeypatch, off_for_s, refilled, rate
+):
+    counting, off_s = make_counting(conversions_topic="sales"), int(time.time() - 5 * DAY_S)
+    store, on = counting.store, counting.store.layout()
+    off = replace(on, conversions_topic="", conversion_window_ms=0)
+    sell(counting, "gem", 1000, 400, [40] * 300, 7 * DAY_S)
+    if off_for_s == DAY_S:
+        sell(counting, "gem", 1000, 400, [40] * 200 * refilled, int(4.5 * DAY_S))
+    caught_up(counting)
+    for at_s, old, new in (off_s, on, off), (off_s + off_for_s, off, on):
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "time", lambda at_s=at_s: at_s)
+            assert store.replace_layout(old, new)
+    sell(counting, "gem", 1000, 400, [40] * 100, 2 * DAY_S)
+    assert stored(store)["adlever_conversion_rate", "home", "gem"] == pytest.approx(rate)
